@@ -1,0 +1,3 @@
+//! Handlers, structures and routers.
+
+pub mod units;

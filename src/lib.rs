@@ -1,0 +1,1 @@
+//! The hopperq server as a library.
