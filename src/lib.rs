@@ -1,1 +1,3 @@
 //! The hopperq server as a library.
+
+pub mod suggest;
