@@ -1,0 +1,239 @@
+//! The rows. A shape such as 50x16 is 50 connections with 16 operations in flight on each.
+
+use std::time::Duration;
+
+use crate::generator::{Load, Pace, Shape};
+use crate::protocols::Work::{self, *};
+use crate::report::Figure;
+use crate::row::Target::{Times, TimesThatOf};
+use crate::row::Unit::{Bytes, Seconds};
+use crate::row::{Row, Target};
+use crate::servers::Kind::{self, *};
+use crate::servers::Server;
+use crate::template::MOST_KEYS;
+use crate::trials::*;
+use crate::{Result, programs};
+
+const MILLION: u64 = 1_000_000;
+const REDISES: &[Kind] = &[Redis, Valkey];
+const QUEUES: &[Kind] = &[Redis, Valkey, Beanstalkd];
+/// "As fast as", allowing for noise.
+const AS_FAST: f64 = 0.9;
+const FEW_MILLISECONDS: f64 = 0.005;
+
+pub fn all() -> Vec<Row> {
+    [push_and_pop(), http(), features(), latency(), footprint(), growth(), tools()]
+        .into_iter()
+        .flatten()
+        .collect()
+}
+
+fn rate_of(work: Work, shape: Shape) -> impl Fn(&mut Server) -> Result<Figure> {
+    move |server| rate(server, Load::new(work, shape))
+}
+
+fn drain_of(supply: Work, work: Work, shape: Shape) -> impl Fn(&mut Server) -> Result<Figure> {
+    move |server| drain_rate(server, supply, work, shape)
+}
+
+fn push_and_pop() -> Vec<Row> {
+    let sized = |body_bytes| Shape { body_bytes, ..shape(8, 1) };
+    let shapes: [(&str, Shape, &[Kind], &[Target]); 8] = [
+        ("1x1", shape(1, 1), QUEUES, &[Times(1.0), TimesThatOf(Redis, 1.4)]),
+        ("50x1", shape(50, 1), QUEUES, &[Times(1.5)]),
+        ("50x16", shape(50, 16), QUEUES, &[Times(3.0)]),
+        // beanstalkd syncs each message alone, so one such window would take it seconds.
+        ("50x128", shape(50, 128), REDISES, &[Times(5.0)]),
+        ("8x1-64KiB", sized(64 << 10), QUEUES, &[Times(2.0)]),
+        ("8x1-10B", sized(10), REDISES, &[]),
+        ("8x1-4KiB", sized(4 << 10), REDISES, &[]),
+        ("8x1-1MiB", sized(1 << 20), REDISES, &[]),
+    ];
+    let pushes = shapes.map(|(name, shape, peers, targets)| {
+        let others = [peers, if targets.is_empty() { &[Bare] } else { &[Bare, BareFresh] }].concat();
+        Row::new(format!("push-{name}"), "PUSH; RPUSH; put", &others, rate_of(Push, shape))
+            .targets(targets.to_vec())
+    });
+    let pops = shapes.map(|(name, shape, peers, targets)| {
+        let about = "POP, which syncs the removal after the reply; LPOP; reserve and delete";
+        Row::new(format!("pop-{name}"), about, &[peers, &[Bare]].concat(), drain_of(Push, Pop, shape))
+            .targets(targets.to_vec())
+    });
+    let mixed = Row::new("mixed", "25x1 pushes to 25 waiting consumers: deliveries", QUEUES, |server| {
+        delivery_rate(server, Load::new(Push, shape(25, 1)).followed_by(WaitingPop, 25))
+    });
+    pushes.into_iter().chain(pops).chain([mixed]).collect()
+}
+
+fn http() -> Vec<Row> {
+    let (single, deep) = (shape(50, 1), shape(50, 16));
+    let push = "POST /queue/NAME; nchan stores in memory only";
+    let pop = "GET /queue/NAME; nchan reads its oldest message and removes nothing";
+    let like_a_push = |row: Row| row.beside("HTTP push", rate_of(HttpPush, single)).times(0.85);
+    let fan_out = |depth| {
+        let about = "one poster, 1,000 readers of server-sent events: deliveries";
+        let load = Load::new(StreamPost, shape(1, depth)).followed_by(StreamRead, 1000);
+        Row::new(format!("fan-out-1x{depth}"), about, &[Nchan], move |server| delivery_rate(server, load))
+            .times(2.0)
+    };
+    vec![
+        Row::new("http-push-50x1", push, &[Nchan], rate_of(HttpPush, single)).times(1.0),
+        Row::new("http-push-50x16", push, &[Nchan], rate_of(HttpPush, deep)).times(4.0),
+        Row::new("http-pop-50x1", pop, &[Nchan], drain_of(Push, HttpPop, single)).times(1.0),
+        Row::new("http-pop-50x16", pop, &[Nchan], drain_of(Push, HttpPop, deep)).times(4.0),
+        Row::new("http-reconnect", "50x1 pushes, each on a new connection", &[Nchan], move |server| {
+            // Each closed connection holds one of about 28,000 ports for a while.
+            rate(server, Load::new(HttpPushAndClose, single).paced(Pace::Reconnecting).at_most(12_000))
+        }),
+        like_a_push(Row::new("stream-post", "50x1", &[], rate_of(StreamPost, single))),
+        like_a_push(Row::new(
+            "priority-post",
+            "50x1, to 1,000 keys",
+            &[],
+            rate_of(PriorityPost(1000), single),
+        )),
+        like_a_push(Row::new("priority-post-1M", "50x1, to a million distinct keys and priorities", &[], {
+            move |server| {
+                fill(server, PriorityPost(MILLION), MILLION)?;
+                rate(server, Load::new(PriorityPost(MILLION), single))
+            }
+        })),
+        Row::new("priority-pop", "50x1", &[], drain_of(PriorityPost(MOST_KEYS), PriorityPop, single))
+            .beside("HTTP pop", drain_of(Push, HttpPop, single)),
+        fan_out(1),
+        fan_out(16),
+    ]
+}
+
+fn features() -> Vec<Row> {
+    const ITEMS: u64 = 200_000;
+    let lease = |depth| {
+        let about = "TAKE and DONE; XREADGROUP and XACK; reserve and delete";
+        Row::new(
+            format!("lease-50x{depth}"),
+            about,
+            QUEUES,
+            drain_of(PushJob, LeaseThenDone, shape(50, depth)),
+        )
+    };
+    let hand_off =
+        |call| move |server: &mut Server| rate(server, Load::new(call, shape(50, 1)).followed_by(Serve, 4));
+    vec![
+        lease(1).times(2.0),
+        lease(16).times(2.0),
+        Row::new("bloom-add", "50x16 BLOOM_ADD; SADD", REDISES, rate_of(BloomAdd, shape(50, 16))).times(3.0),
+        Row::new("bloom-check", "50x16 BLOOM_CHECK; SISMEMBER, of 200,000 items", REDISES, |server| {
+            fill(server, BloomAdd, ITEMS)?;
+            rate(server, Load::new(BloomCheck(ITEMS), shape(50, 16)))
+        })
+        .times(3.0),
+        Row::new("hand-off", "50 callers and 4 subscribers: round trips", &[Nats], hand_off(Call)).times(2.0),
+        Row::new("hand-off-http", "the same with HTTP callers", &[], hand_off(HttpCall))
+            .beside("lines", hand_off(Call)),
+    ]
+}
+
+fn latency() -> Vec<Row> {
+    let rows = [
+        Row::new("open-loop", "p99 of pushes at a fixed 10,000 a second", &[Redis, Valkey, Bare], |server| {
+            open_loop_p99(server, 10_000)
+        }),
+        Row::new("snapshot-p99", "p99 of 50x1 pushes during SAVE; BGREWRITEAOF, of a million", &[Redis], {
+            |server| snapshot_p99(server, MILLION)
+        })
+        .times(0.5),
+        Row::new("stall-purge", "slowest PING during PURGE; UNLINK, of 3 million", &[Redis], |server| {
+            purge_stall(server, 3 * MILLION)
+        })
+        .under(FEW_MILLISECONDS)
+        .once(),
+        Row::new("stall-delays", "slowest PING while a million delays come due together", &[], |server| {
+            due_together_stall(server, MILLION)
+        })
+        .under(FEW_MILLISECONDS)
+        .once(),
+    ];
+    rows.map(|row| row.unit(Seconds)).into()
+}
+
+fn footprint() -> Vec<Row> {
+    let memory = [
+        Row::new("memory-idle", "resident, with nothing stored", QUEUES, idle_memory).under(8e6),
+        Row::new("memory-5M", "resident, with 5 million queued", &[Redis], |server| {
+            backlog_memory(server, 5 * MILLION, USUAL_BODY_BYTES, "VmRSS")
+        })
+        .times(1.0 / 3.0),
+        Row::new("memory-4GiB", "peak resident, with a 4 GiB backlog of 4 KiB messages", &[], |server| {
+            backlog_memory(server, 1 << 20, 4 << 10, "VmHWM")
+        })
+        .under((128 << 20) as f64),
+        Row::new("memory-waiter", "resident, for each of 10,000 waiting pops", QUEUES, |server| {
+            memory_per_waiter(server, WaitingPop, 10_000)
+        })
+        .under(1e3),
+        Row::new("memory-long-poll", "resident, for each of 10,000 HTTP long polls", &[Nchan], |server| {
+            memory_per_waiter(server, HttpWaitingPop, 10_000)
+        })
+        .under(1e3),
+    ];
+    let restart = Row::new("restart-5M", "after kill -9 with 5 million queued: median of three", &[Redis], {
+        |server| restart_time(server, 5 * MILLION)
+    });
+    let restart = restart.unit(Seconds).times(1.0 / 3.0);
+    memory.map(|row| row.unit(Bytes)).into_iter().chain([restart]).map(Row::once).collect()
+}
+
+/// Cost must not grow with what is stored, so these rows set hopperq beside itself when nearly empty.
+fn growth() -> Vec<Row> {
+    let cycle = |server: &mut Server| rate(server, Load::new(PushThenPop, shape(50, 16)));
+    let after = |stages: &'static [(Work, u64)]| {
+        move |server: &mut Server| {
+            stages.iter().try_for_each(|&(work, count)| fill(server, work, count))?;
+            cycle(server)
+        }
+    };
+    let spread = |queues| {
+        move |server: &mut Server| {
+            fill(server, PushToEach(queues), queues)?;
+            rate(server, Load::new(Spread(queues), shape(50, 16)))
+        }
+    };
+    let about = |state| format!("50x16 pushes each followed by a pop, with {state}");
+    const LATER: Work = Delay(Duration::from_secs(3600));
+    let loaded = [
+        Row::new("grow-queued", about("10 million queued"), &[], after(&[(Push, 10 * MILLION)])),
+        Row::new("grow-delays", about("a million delays pending"), &[], after(&[(LATER, MILLION)])),
+        Row::new(
+            "grow-leases",
+            about("a million leases held"),
+            &[],
+            after(&[(Push, MILLION), (Lease, MILLION)]),
+        ),
+        Row::new("grow-connections", about("10,000 idle connections"), &[], move |server| {
+            let _idle = park(server, None, 10_000)?;
+            cycle(server)
+        }),
+    ];
+    let mut rows = Vec::from(loaded.map(|row| row.beside("ten queued", after(&[(Push, 10)])).times(AS_FAST)));
+    rows.extend([
+        Row::new("grow-queues", about("100,000 queues in turn"), &[], spread(100_000))
+            .beside("one queue", spread(1))
+            .times(AS_FAST),
+        Row::new("cold-drain", "50x16 pops of a million, with a cold page cache", &[], |server| {
+            backlog_rate(server, MILLION, true)
+        })
+        .beside("warm", |server| backlog_rate(server, MILLION, false)),
+    ]);
+    rows
+}
+
+fn tools() -> Vec<Row> {
+    vec![
+        Row::new("cmd-start", "one run of cmd -u; redis-cli RPUSH", &[Redis], programs::start_up_time)
+            .unit(Seconds),
+        Row::new("cmd-push", "cmd -u - --lines; redis-cli --pipe", &[Redis], programs::bulk_push_rate),
+        Row::new("cmd-follow", "cmd -o --follow", &[], programs::follow_rate),
+        Row::new("dump", "hopperq dump of a million messages", &[], programs::dump_rate).once(),
+        Row::new("restore", "hopperq restore of a million messages", &[], programs::restore_rate).once(),
+    ]
+}
