@@ -12,7 +12,7 @@ use crate::protocols::Script;
 use crate::template::{Claim, Found, Miss, Values};
 
 /// How long a server may stay silent before the measurement fails.
-pub const PATIENCE: Duration = Duration::from_secs(20);
+pub const PATIENCE: Duration = Duration::from_secs(8);
 const FIRST_BUFFER_BYTES: usize = 16 << 10;
 
 struct Pending {

@@ -117,7 +117,8 @@ const CLOSE: &str = "Connection: close\r\n";
 const OK: &str = "HTTP/1.1 200 <any>\r\n\r\n";
 const MESSAGE: &str = "MSG <number> <length> receipt=<token> <any>\n<taken>\n";
 const STREAM_VALUES: &str = r#"{"a":["<new>"]}"#;
-const PUBLISHED: &str = "HTTP/1.1 20<any>\r\n\r\nqueued messages: <any>last message id: <number>:<any>\r\n";
+const AS_JSON: &str = "Accept: text/json\r\n";
+const PUBLISHED: &str = "HTTP/1.1 20<any>\r\n\r\n{\"messages\": <any>}";
 const STREAM_ENTRY: &str =
     "*1\r\n*2\r\n$1\r\ns\r\n*1\r\n*2\r\n$<number>\r\n<token>\r\n*2\r\n$1\r\nb\r\n$<length>\r\n<taken>\r\n";
 
@@ -191,12 +192,14 @@ pub fn script(kind: Kind, work: Work, body_bytes: usize) -> Script {
             .ask("reserve\r\n", "RESERVED <token> <length>\r\n<taken>\r\n")
             .ask("delete <token>\r\n", "DELETED\r\n"),
 
-        (Nchan, Push | HttpPush) => script.post("/publish/queue", "", "<new>", PUBLISHED),
-        (Nchan, HttpPushAndClose) => script.post("/publish/queue", CLOSE, "<new>", PUBLISHED),
+        (Nchan, Push | HttpPush) => script.post("/publish/queue", AS_JSON, "<new>", PUBLISHED),
+        (Nchan, HttpPushAndClose) => {
+            script.post("/publish/queue", &[AS_JSON, CLOSE].concat(), "<new>", PUBLISHED)
+        }
         // nchan has no pop: this reads the oldest message and leaves it there.
         (Nchan, HttpPop) => script.get("/queue", "<body>"),
         (Nchan, HttpWaitingPop) => script.get("/queue", "<body>"),
-        (Nchan, StreamPost) => script.post("/publish/stream", "", STREAM_VALUES, PUBLISHED),
+        (Nchan, StreamPost) => script.post("/publish/stream", AS_JSON, STREAM_VALUES, PUBLISHED),
 
         (Nats, Call) => script.nats("inbox.<client>").ask(
             "PUB work inbox.<client> <length>\r\n<new>\r\n",

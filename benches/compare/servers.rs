@@ -193,7 +193,7 @@ fn spawn(kind: Kind, address: SocketAddr, directory: &Path) -> Result<Child> {
 pub fn wait_until(event: &str, mut has_happened: impl FnMut() -> Result<bool>) -> Result<()> {
     let started = Instant::now();
     while !has_happened()? {
-        if started.elapsed() > 3 * PATIENCE {
+        if started.elapsed() > 4 * PATIENCE {
             return Err(format!("gave up waiting until {event}").into());
         }
         thread::sleep(Duration::from_millis(2));
