@@ -1,0 +1,81 @@
+//! `cmd -o --exec`: a program run for each message.
+
+use std::num::NonZeroU32;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use hopperq_client::{Message, RetryOptions};
+
+use crate::arguments::{Arguments, COUNT};
+use crate::failure::{Outcome, Result};
+use crate::intake::Intake;
+use crate::program::Program;
+use crate::stop;
+use crate::terminal::{self, Progress};
+
+struct Worker {
+    program: Program,
+    max_attempts: u32,
+    retry_delay: Option<Duration>,
+    progress: Progress,
+    done_count: AtomicU64,
+    failed_count: AtomicU64,
+}
+
+pub fn run(arguments: &Arguments) -> Result<Outcome> {
+    arguments.refuse_with("exec", &["raw"])?;
+    let worker = Worker {
+        program: Program::new(arguments, false)?,
+        max_attempts: arguments.number("attempts", COUNT)?.map_or(5, NonZeroU32::get),
+        retry_delay: arguments.duration("retry-delay")?,
+        progress: Progress::new(arguments.has("drain")),
+        done_count: AtomicU64::new(0),
+        failed_count: AtomicU64::new(0),
+    };
+    stop::run_jobs(arguments, || Intake::open(arguments), |intake| worker.work(intake))
+}
+
+impl Worker {
+    fn work(&self, mut intake: Intake) -> Result<()> {
+        while let Some(message) = intake.next(1, || true)?.pop() {
+            self.handle(&mut intake, &message)?;
+            self.progress.show(self.done_count.load(Relaxed), || {
+                let left = intake.client.stats().map_or("?".into(), |stats| stats.total().to_string());
+                format!("done, {} failed tries, {left} left", self.failed_count.load(Relaxed))
+            });
+        }
+        Ok(())
+    }
+
+    fn handle(&self, intake: &mut Intake, message: &Message) -> Result<()> {
+        let Message { id, attempts, receipt, .. } = message;
+        if stop::signal_count() > 0 {
+            return intake.settle(|client| client.release(receipt));
+        }
+        let variables = [
+            ("HOPPERQ_MESSAGE_ID", id.to_string()),
+            ("HOPPERQ_MESSAGE_ATTEMPTS", attempts.to_string()),
+            ("HOPPERQ_MESSAGE_TYPE", message.content_type.as_deref().unwrap_or_default().replace('\0', "")),
+        ];
+        let mut renewed = Instant::now();
+        match self.program.run(&message.body, &variables, || intake.renew(message, &mut renewed)) {
+            Ok(finished) if finished.status.success() => {
+                self.done_count.fetch_add(1, Relaxed);
+                intake.settle(|client| client.done(receipt))
+            }
+            Ok(finished) if stop::signal_count() == 0 => {
+                self.failed_count.fetch_add(1, Relaxed);
+                let (status, max_attempts) = (finished.status, self.max_attempts);
+                let options = RetryOptions { delay: self.retry_delay, max_attempts: Some(max_attempts) };
+                intake.settle(|client| client.retry(receipt, options))?;
+                let fate = if *attempts >= max_attempts { "; dead-lettered" } else { "" };
+                terminal::note(format_args!(
+                    "message {id} failed on try {attempts} of {max_attempts} ({status}){fate}"
+                ));
+                Ok(())
+            }
+            // The program could not start, or a shutdown ended it: not the message's fault.
+            unfinished => intake.settle(|client| client.release(receipt)).and(unfinished.map(drop)),
+        }
+    }
+}
