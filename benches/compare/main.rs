@@ -1,10 +1,12 @@
 //! Measures hopperq beside a bare loop and whichever peers are on `PATH`, and prints Markdown.
 //!
-//! `rows` lists what is measured, `trials` and `programs` take the measurements, and `protocols` holds what
-//! each server is sent and must answer. Every measurement gets a new server with an empty directory.
+//! `rows` lists what is measured, `trials`, `programs` and `client_crate` take the measurements, and
+//! `protocols` holds what each server is sent and must answer. Every measurement gets a new server with an
+//! empty directory.
 
 mod bare;
 mod bodies;
+mod client_crate;
 mod connection;
 mod generator;
 mod latency;
@@ -63,7 +65,7 @@ fn compare(arguments: &[String]) -> Result<()> {
     }
     let rows = chosen_rows(&given.free)?;
     if given.opt_present("list") {
-        rows.iter().for_each(|row| println!("{:18} {}", row.name, row.about));
+        rows.iter().for_each(|row| println!("{:20} {}", row.name, row.about));
         return Ok(());
     }
     let rounds = given.opt_get_default("rounds", 3).ok().filter(|&rounds| rounds > 0);

@@ -33,6 +33,7 @@ pub enum Work {
     BloomAdd,
     /// Checks the first so many items that `BloomAdd` added.
     BloomCheck(u64),
+    HttpBloomCheck(u64),
     Call,
     HttpCall,
     Serve,
@@ -163,6 +164,7 @@ pub fn script(kind: Kind, work: Work, body_bytes: usize) -> Script {
             .on(r#"<any>"a":["<next>"]"#, ""),
         (Hopperq, BloomAdd) => script.ask("BLOOM_ADD item:<key>\n", "<number>\n"),
         (Hopperq, BloomCheck(items)) => script.keys(items).ask("BLOOM_CHECK item:<key>\n", "1\n"),
+        (Hopperq, HttpBloomCheck(items)) => script.keys(items).get("/bloom/default/item:<key>", "1"),
         (Hopperq, Call) => script.ask("CALL work <new>\n", "<echo>\n"),
         (Hopperq, HttpCall) => script.post("/call/work", "", "<new>", &ok("<echo>")),
         (Hopperq, Serve) => script
@@ -197,8 +199,7 @@ pub fn script(kind: Kind, work: Work, body_bytes: usize) -> Script {
             script.post("/publish/queue", &[AS_JSON, CLOSE].concat(), "<new>", PUBLISHED)
         }
         // nchan has no pop: this reads the oldest message and leaves it there.
-        (Nchan, HttpPop) => script.get("/queue", "<body>"),
-        (Nchan, HttpWaitingPop) => script.get("/queue", "<body>"),
+        (Nchan, HttpPop | HttpWaitingPop) => script.get("/queue", "<body>"),
         (Nchan, StreamPost) => script.post("/publish/stream", AS_JSON, STREAM_VALUES, PUBLISHED),
 
         (Nats, Call) => script.nats("inbox.<client>").ask(

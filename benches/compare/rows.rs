@@ -12,7 +12,7 @@ use crate::servers::Kind::{self, *};
 use crate::servers::Server;
 use crate::template::MOST_KEYS;
 use crate::trials::*;
-use crate::{Result, programs};
+use crate::{Result, client_crate, programs};
 
 const MILLION: u64 = 1_000_000;
 const REDISES: &[Kind] = &[Redis, Valkey];
@@ -116,17 +116,21 @@ fn features() -> Vec<Row> {
             drain_of(PushJob, LeaseThenDone, shape(50, depth)),
         )
     };
+    let check = |work| {
+        move |server: &mut Server| {
+            fill(server, BloomAdd, ITEMS)?;
+            rate(server, Load::new(work, shape(50, 16)))
+        }
+    };
     let hand_off =
         |call| move |server: &mut Server| rate(server, Load::new(call, shape(50, 1)).followed_by(Serve, 4));
     vec![
         lease(1).times(2.0),
         lease(16).times(2.0),
         Row::new("bloom-add", "50x16 BLOOM_ADD; SADD", REDISES, rate_of(BloomAdd, shape(50, 16))).times(3.0),
-        Row::new("bloom-check", "50x16 BLOOM_CHECK; SISMEMBER, of 200,000 items", REDISES, |server| {
-            fill(server, BloomAdd, ITEMS)?;
-            rate(server, Load::new(BloomCheck(ITEMS), shape(50, 16)))
-        })
-        .times(3.0),
+        Row::new("bloom-check", "50x16 BLOOM_CHECK; SISMEMBER", REDISES, check(BloomCheck(ITEMS))).times(3.0),
+        Row::new("bloom-http", "50x16 checks over HTTP", &[], check(HttpBloomCheck(ITEMS)))
+            .beside("lines", check(BloomCheck(ITEMS))),
         Row::new("hand-off", "50 callers and 4 subscribers: round trips", &[Nats], hand_off(Call)).times(2.0),
         Row::new("hand-off-http", "the same with HTTP callers", &[], hand_off(HttpCall))
             .beside("lines", hand_off(Call)),
@@ -228,7 +232,21 @@ fn growth() -> Vec<Row> {
 }
 
 fn tools() -> Vec<Row> {
+    let push = |batch| {
+        let trial = move |server: &mut Server| client_crate::push_rate(server, batch);
+        Row::new(format!("client-push-1x{batch}"), "the client crate's push_all", &[], trial)
+            .beside("generator", rate_of(Push, shape(1, batch)))
+    };
+    let lease = |batch| {
+        let trial = move |server: &mut Server| client_crate::lease_rate(server, batch);
+        Row::new(format!("client-lease-1x{batch}"), "the client crate's take_up_to and done_all", &[], trial)
+            .beside("generator", drain_of(Push, LeaseThenDone, shape(1, batch)))
+    };
     vec![
+        push(1),
+        push(256),
+        lease(1),
+        lease(256),
         Row::new("cmd-start", "one run of cmd -u; redis-cli RPUSH", &[Redis], programs::start_up_time)
             .unit(Seconds),
         Row::new("cmd-push", "cmd -u - --lines; redis-cli --pipe", &[Redis], programs::bulk_push_rate),

@@ -57,13 +57,19 @@ pub fn delivery_rate(server: &mut Server, load: Load) -> Result<Figure> {
     Ok(per_second(outcome.followed.operations + outcome.followed.unasked_bodies, &outcome))
 }
 
-/// The rate of work that uses up what `supply` stored. It ends early if that runs out.
-pub fn drain_rate(server: &mut Server, supply: Work, work: Work, shape: Shape) -> Result<Figure> {
+/// Stores about as much as a measurement of this shape can use up. Returns how many.
+pub fn stock(server: &mut Server, supply: Work, shape: Shape) -> Result<u64> {
     let in_flight = (shape.connections * shape.depth) as f64;
     let enough = (in_flight * MOST_ROUND_TRIPS_PER_SECOND * server.duration.as_secs_f64()) as u64;
     let count = enough.min(MOST_PREFILLED_BYTES / shape.body_bytes as u64);
     let stored = filling(supply, shape.body_bytes).at_most(count).lasting(server.duration).run(server)?;
-    rate(server, Load::new(work, shape).at_most(stored.driven.operations))
+    Ok(stored.driven.operations)
+}
+
+/// The rate of work that uses up what `supply` stored. It ends early if that runs out.
+pub fn drain_rate(server: &mut Server, supply: Work, work: Work, shape: Shape) -> Result<Figure> {
+    let stored = stock(server, supply, shape)?;
+    rate(server, Load::new(work, shape).at_most(stored))
 }
 
 /// The rate at which a backlog of `count` is popped to its end.
