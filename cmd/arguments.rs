@@ -57,18 +57,7 @@ impl Arguments {
         }
 
         let arguments: Vec<String> = arguments.map(|argument| widen(argument.as_bytes())).collect();
-        // Otherwise `cmd -u --lines` would push the text "--lines".
-        for pair in arguments.windows(2) {
-            if let Some(first) = spelled(&pair[0], &declared).filter(|option| option.ends_with('='))
-                && spelled(&pair[1], &declared).is_some()
-            {
-                let [flag, next] = [&pair[0], &pair[1]];
-                return Err(format!(
-                    "{flag} needs a value before {next}; if that is the value, write --{first}{next}"
-                )
-                .into());
-            }
-        }
+        refuse_likely_slips(&arguments, &declared)?;
         options.parse(arguments).map(Self).map_err(|fail| explain(fail, &declared))
     }
 
@@ -160,6 +149,26 @@ pub const COUNT: &str = "a whole number above 0";
 
 pub fn parse_number<T: FromStr>(text: &str, expected: &str) -> Result<T, String> {
     text.trim().parse().map_err(|_| format!("{} is not {expected}", quoted(text)))
+}
+
+/// getopts would read `-u --lines` as a text to push, and `-help` as the host "elp".
+fn refuse_likely_slips(arguments: &[String], declared: &[&str]) -> Result<()> {
+    let mut arguments = arguments.iter().take_while(|argument| *argument != "--");
+    while let Some(argument) = arguments.next() {
+        match spelled(argument, declared) {
+            Some(option) if option.ends_with('=') => {
+                if let Some(next) = arguments.next().filter(|next| spelled(next, declared).is_some()) {
+                    let escape = format!("if that is the value, write --{option}{next}");
+                    return Err(format!("{argument} needs a value before {next}; {escape}").into());
+                }
+            }
+            None if spelled(&format!("-{argument}"), declared).is_some() && argument.starts_with('-') => {
+                return Err(format!("there is no option {argument}; did you mean -{argument}?").into());
+            }
+            _ => {}
+        }
+    }
+    Ok(())
 }
 
 fn explain(fail: Fail, declared: &[&str]) -> Failure {
