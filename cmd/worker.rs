@@ -55,7 +55,7 @@ impl Worker {
         let variables = [
             ("HOPPERQ_MESSAGE_ID", id.to_string()),
             ("HOPPERQ_MESSAGE_ATTEMPTS", attempts.to_string()),
-            ("HOPPERQ_MESSAGE_TYPE", message.content_type.as_deref().unwrap_or_default().replace('\0', "")),
+            ("HOPPERQ_MESSAGE_TYPE", message.content_type.clone().unwrap_or_default()),
         ];
         let mut renewed = Instant::now();
         match self.program.run(&message.body, &variables, || intake.renew(message, &mut renewed)) {

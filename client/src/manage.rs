@@ -103,7 +103,7 @@ impl Client {
         Ok(self.ask("LIST front=1", read_json::<Page>)?.messages.pop())
     }
 
-    /// Up to `max` messages in any state, in id order, from the first or from past the id `after`.
+    /// Up to `max` messages in any state, from the first or from past the message `after`.
     pub fn list(&mut self, after: Option<u64>, max: usize) -> Result<Page> {
         self.ask(format_args!("LIST max={max}{}", option("after", after)), read_json)
     }
