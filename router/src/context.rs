@@ -1,0 +1,185 @@
+use std::any::Any;
+use std::time::Duration;
+
+use crate::access::Right;
+use crate::host::{Bodies, Peer, Signal, Store};
+use crate::{Code, Durable, Key, Result, Step, Structure, Time};
+
+/// A connection, for as long as the server runs: a reused slot gets a new generation.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ConnectionId {
+    pub slot: u32,
+    pub generation: u32,
+}
+
+/// Everything that a handler can reach while it serves one connection.
+pub struct Context<'a> {
+    pub(crate) store: &'a mut Store,
+    pub(crate) bodies: &'a mut dyn Bodies,
+    pub(crate) peer: &'a mut Peer,
+}
+
+/// The connection.
+impl Context<'_> {
+    /// Where replies go. The server holds them back until the state that they saw is on disk.
+    pub fn output(&mut self) -> &mut Vec<u8> {
+        &mut self.peer.output
+    }
+
+    pub fn connection(&self) -> ConnectionId {
+        self.peer.id
+    }
+
+    /// The client has closed or half-closed: what it sent so far is all there is.
+    pub fn input_ended(&self) -> bool {
+        self.peer.input_ended
+    }
+
+    /// The request has been left half sent for too long. This is the last call before the close.
+    pub fn input_stalled(&self) -> bool {
+        self.peer.input_stalled
+    }
+
+    /// The server is shutting down.
+    pub fn stopping(&self) -> bool {
+        self.store.stopping
+    }
+
+    /// The largest body that the server takes, in bytes.
+    pub fn max_message(&self) -> usize {
+        self.store.max_message
+    }
+
+    /// Whether a request with a body of this size may go on. Ask for each request, and again whenever an
+    /// unfinished one grows; on a refusal, skip its bytes without keeping them.
+    pub fn admit_request(&self, body_bytes: u64) -> Result<()> {
+        /// Small enough that every connection can hold one at once.
+        const ALWAYS_BUFFERED_BYTES: u64 = 16 * 1024;
+        let limit = self.store.max_message;
+        if body_bytes > limit as u64 {
+            Err(Code::TOO_LARGE
+                .because(format!("the body is over {limit} bytes; send less, or raise --max-message")))
+        } else if self.peer.surplus {
+            Err(Code::BUSY.because("too many connections; try again later, or raise --max-connections"))
+        } else if self.store.crowded && body_bytes > ALWAYS_BUFFERED_BYTES {
+            Err(Code::BUSY.because("too many large requests at once; try again, or raise --max-buffered"))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+/// Rights. [`Context::open`] checks them, so a router that keeps its state in structures cannot forget to.
+impl Context<'_> {
+    /// Acts as this token from now on. After `None` or a wrong token, the connection is anonymous.
+    pub fn authenticate(&mut self, token: Option<&[u8]>) -> Result<()> {
+        self.peer.identity = None;
+        if let Some(token) = token {
+            self.peer.identity = self.store.tokens.identify(token)?;
+        }
+        Ok(())
+    }
+
+    /// Whether the connection has shown a token that the server knows.
+    pub fn has_token(&self) -> bool {
+        self.peer.identity.is_some()
+    }
+
+    /// Checks a right on a name. The empty name stands for the whole server.
+    pub fn require(&self, right: Right, name: &str) -> Result<()> {
+        self.store.tokens.check(self.peer.identity.as_deref(), right, Some(name))
+    }
+}
+
+/// Shared state.
+impl Context<'_> {
+    /// A structure, to use the part of it called `name`.
+    pub fn open<S: Structure>(&mut self, right: Right, name: &str) -> Result<Durable<'_, S>> {
+        self.require(right, name)?;
+        self.peer.saw_state = true;
+        self.store.open(self.bodies)
+    }
+
+    /// A structure to search or list, with a test of which names the connection has `right` on.
+    pub fn browse<S: Structure>(&mut self, right: Right) -> Result<(&S, impl Fn(&str) -> bool)> {
+        self.peer.saw_state = true;
+        let (tokens, identity) = (&self.store.tokens, self.peer.identity.as_deref());
+        tokens.check(identity, right, None)?;
+        Ok((self.store.get()?, move |name: &str| tokens.allows(identity, right, Some(name))))
+    }
+
+    /// State that all connections share and that is never stored. Check rights with [`Context::require`].
+    pub fn memory<T: Any + Default>(&mut self) -> &mut T {
+        self.store.memory()
+    }
+
+    /// Whether a small write would be admitted now, and if not, why.
+    pub fn health(&self) -> Result<()> {
+        self.store.ledger.room.check(1, 1)
+    }
+
+    /// Has a snapshot taken. Gives the step to return until it is on disk, and `None` then.
+    pub fn save(&mut self) -> Result<Option<Step>> {
+        self.require(Right::Admin, "")?;
+        let (saves, awaited) = (&mut self.store.saves, &mut self.peer.request.progress[0]);
+        if *awaited == 0 {
+            *awaited = saves.started + 1;
+            saves.wanted = true;
+        }
+        match &saves.failure {
+            _ if saves.finished < *awaited => Ok(Some(Step::Wait(Store::save_key()))),
+            Some(refusal) => Err(refusal.clone()),
+            None => Ok(None),
+        }
+    }
+
+    pub fn now(&self) -> Time {
+        self.store.ledger.now
+    }
+
+    /// The system's clock, which may step. It is for showing to people; deadlines use [`Context::now`].
+    pub fn wall_clock(&self) -> Time {
+        self.store.wall_clock
+    }
+
+    /// A number below `bound`, fit for spreading load but not for secrets.
+    pub fn random_below(&mut self, bound: usize) -> usize {
+        ((u128::from(self.store.random()) * bound as u128) >> 64) as usize
+    }
+}
+
+/// Waiting.
+impl Context<'_> {
+    /// The step that waits for `key`, or `None` when the wait is over: `limit` has passed since the request
+    /// first waited, the client has left, or the server is stopping. `Duration::MAX` is no limit.
+    pub fn wait(&mut self, key: Key, limit: Duration) -> Option<Step> {
+        if self.input_ended() { None } else { self.wait_past_input(key, limit) }
+    }
+
+    /// As [`Context::wait`], but a client that has half-closed keeps waiting.
+    pub fn wait_past_input(&mut self, key: Key, limit: Duration) -> Option<Step> {
+        let now = self.now();
+        let deadline = *self.peer.request.deadline.get_or_insert(now + limit);
+        (now < deadline && !self.stopping()).then_some(Step::Wait(key))
+    }
+
+    /// Runs the waiters on `key` again, oldest first, until one writes nothing and waits once more.
+    pub fn wake(&mut self, key: Key) {
+        self.store.ledger.signals.push(Signal::Wake(key));
+    }
+
+    /// Has another connection's handler called, whatever it is waiting for.
+    pub fn notify(&mut self, connection: ConnectionId) {
+        self.store.ledger.signals.push(Signal::Notify(connection));
+    }
+
+    /// Whether this is the first call since a [`Context::notify`].
+    pub fn notified(&self) -> bool {
+        self.peer.notified
+    }
+
+    /// Notes that a request keeps while it waits or yields. They start as zeros.
+    pub fn progress(&mut self) -> &mut [u64; 3] {
+        &mut self.peer.request.progress
+    }
+}

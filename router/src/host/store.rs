@@ -1,0 +1,158 @@
+use std::any::Any;
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::erased::Loan;
+use super::{Batch, Bodies, Delivery, Peer, Signal, Structures};
+use crate::access::Tokens;
+use crate::{Code, Context, Durable, Key, Refusal, Result, Structure, Time};
+
+/// All that connections share. The server keeps the public fields up to date.
+pub struct Store {
+    pub structures: Structures,
+    pub ledger: Ledger,
+    pub tokens: Tokens,
+    pub saves: Saves,
+    pub wall_clock: Time,
+    pub max_message: usize,
+    /// Connections hold as much unfinished input as they may.
+    pub crowded: bool,
+    pub stopping: bool,
+    memory: Vec<Box<dyn Any>>,
+    random_state: u64,
+}
+
+/// What a structure writes to, and what it may spend.
+#[derive(Debug, Default)]
+pub struct Ledger {
+    pub now: Time,
+    pub batch: Batch,
+    pub room: Room,
+    pub signals: Vec<Signal>,
+    pub deliveries: Vec<Delivery>,
+}
+
+/// How much the state may still grow.
+#[derive(Clone, Copy, Debug)]
+pub struct Room {
+    pub disk_bytes: u64,
+    pub memory_bytes: u64,
+}
+
+/// Snapshots that clients ask for, counted so that each can wait for one that began after it asked.
+#[derive(Debug, Default)]
+pub struct Saves {
+    pub wanted: bool,
+    pub started: u64,
+    pub finished: u64,
+    /// Why the last one failed, if it did.
+    pub failure: Option<Refusal>,
+}
+
+impl Default for Room {
+    fn default() -> Self {
+        Room { disk_bytes: u64::MAX, memory_bytes: u64::MAX }
+    }
+}
+
+impl Room {
+    pub(crate) fn check(&self, disk_bytes: u64, memory_bytes: u64) -> Result<()> {
+        if disk_bytes > self.disk_bytes {
+            Err(Code::DISK_FULL
+                .because("the disk is full; consume messages, free space, or raise --max-disk"))
+        } else if memory_bytes > self.memory_bytes {
+            Err(Code::LIMIT.because("there is no room in memory; consume messages, or raise --max-memory"))
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(crate) fn claim(&mut self, disk_bytes: u64, memory_bytes: u64) -> Result<()> {
+        self.check(disk_bytes, memory_bytes)?;
+        self.disk_bytes -= disk_bytes;
+        self.memory_bytes -= memory_bytes;
+        Ok(())
+    }
+}
+
+impl Store {
+    pub fn new(structures: Structures, random_seed: u64) -> Store {
+        Store {
+            structures,
+            ledger: Ledger::default(),
+            tokens: Tokens::default(),
+            saves: Saves::default(),
+            wall_clock: Time::default(),
+            max_message: 1 << 20,
+            crowded: false,
+            stopping: false,
+            memory: Vec::new(),
+            random_state: random_seed,
+        }
+    }
+
+    pub fn context<'a>(&'a mut self, bodies: &'a mut dyn Bodies, peer: &'a mut Peer) -> Context<'a> {
+        Context { store: self, bodies, peer }
+    }
+
+    pub fn tick(&mut self, bodies: &mut dyn Bodies) {
+        for (position, structure) in self.structures.0.iter_mut().enumerate() {
+            structure.tick(Loan { position, ledger: &mut self.ledger, bodies });
+        }
+    }
+
+    pub fn settle(&mut self, bodies: &mut dyn Bodies, delivery: Delivery, arrived: bool) {
+        let loan = Loan { position: delivery.structure, ledger: &mut self.ledger, bodies };
+        self.structures.0[delivery.structure].settle(loan, delivery.ticket, arrived);
+    }
+
+    /// Commits a change given as JSON, with the label and data of its body if it has one.
+    pub fn commit_json(
+        &mut self,
+        bodies: &mut dyn Bodies,
+        structure: &str,
+        json: &str,
+        body: Option<(&[u8], &[u8])>,
+    ) -> Result<(), String> {
+        let position = self.structures.position(structure).map_err(|error| error.to_string())?;
+        let loan = Loan { position, ledger: &mut self.ledger, bodies };
+        self.structures.0[position].commit_json(loan, json, body).map_err(|error| error.to_string())
+    }
+
+    /// Woken when a snapshot finishes.
+    pub fn save_key() -> Key {
+        Key::new("snapshot", b"")
+    }
+
+    pub fn memory<T: Any + Default>(&mut self) -> &mut T {
+        let position = self.memory.iter().position(|value| value.is::<T>()).unwrap_or_else(|| {
+            self.memory.push(Box::new(T::default()));
+            self.memory.len() - 1
+        });
+        self.memory[position].downcast_mut().expect("found by its type")
+    }
+
+    pub(crate) fn get<S: Structure>(&self) -> Result<&S> {
+        let found = self.structures.0.iter().find_map(|structure| (&**structure as &dyn Any).downcast_ref());
+        found.ok_or_else(missing::<S>)
+    }
+
+    pub(crate) fn open<'a, S: Structure>(&'a mut self, bodies: &'a mut dyn Bodies) -> Result<Durable<'a, S>> {
+        let mut structures = self.structures.0.iter_mut().enumerate();
+        let (position, state) = structures
+            .find_map(|(position, structure)| {
+                Some((position, (&mut **structure as &mut dyn Any).downcast_mut()?))
+            })
+            .ok_or_else(missing::<S>)?;
+        Ok(Loan { position, ledger: &mut self.ledger, bodies }.to(state))
+    }
+
+    pub(crate) fn random(&mut self) -> u64 {
+        self.random_state = self.random_state.wrapping_add(1);
+        xxh3_64(&self.random_state.to_le_bytes())
+    }
+}
+
+fn missing<S: Structure>() -> Refusal {
+    Code::UNAVAILABLE.because(format!("this server was built without the structure {:?}", S::NAME))
+}

@@ -1,0 +1,260 @@
+//! The line protocol: framing, errors and the verbs that every server has. Routers add the rest.
+
+mod router;
+mod statement;
+
+use std::io::Write;
+
+use memchr::memchr;
+
+pub use router::{Data, Outcome, Router, Verb};
+use router::{Erased, Syntax};
+pub use statement::{Statement, percent_encoded};
+
+use crate::units::quoted;
+use crate::{Code, Context, Handler, Input, Refusal, Result, Step};
+
+/// Room on a line for a verb, a name and options, beyond the largest body.
+const HEAD_BYTES: usize = 2048;
+
+/// A handler for statements of one line, or of one line and a counted run of bytes.
+#[derive(Default)]
+pub struct Lines {
+    routers: Vec<Box<dyn Erased>>,
+    /// How much of the input is known to hold no newline.
+    scanned: usize,
+    /// What remains of a refused statement: this many bytes, then the rest of their line.
+    skipping: Option<u64>,
+}
+
+impl Clone for Lines {
+    fn clone(&self) -> Self {
+        Lines { routers: self.routers.iter().map(|router| router.boxed_clone()).collect(), ..*self }
+    }
+}
+
+impl Handler for Lines {
+    fn handle(&mut self, input: &Input, context: &mut Context<'_>) -> Step {
+        if context.notified() {
+            self.routers.iter_mut().for_each(|router| router.notified(context));
+        }
+        let step = match self.skipping {
+            Some(bytes) => self.skip(bytes, input),
+            None if input.is_empty() => Step::Idle,
+            None => self.statement(input, context),
+        };
+        match step {
+            Step::Next(_) => self.scanned = 0,
+            Step::More if context.input_stalled() && self.skipping.is_none() => {
+                refuse(
+                    context,
+                    &Code::TIMEOUT.because("the statement was left half sent; nothing was stored"),
+                );
+            }
+            _ => {}
+        }
+        step
+    }
+
+    fn closed(&mut self, context: &mut Context<'_>) {
+        self.routers.iter_mut().for_each(|router| router.closed(context));
+    }
+}
+
+impl Lines {
+    /// Adds a router's verbs. Each connection gets its own clone of `router`.
+    pub fn with(mut self, router: impl Router) -> Self {
+        self.routers.push(Box::new(router));
+        self
+    }
+
+    /// Whether `word` is one of the verbs.
+    pub fn knows(&self, word: &[u8]) -> bool {
+        self.find(word).is_some() || BUILT_IN.iter().any(|verb| verb.as_bytes().eq_ignore_ascii_case(word))
+    }
+
+    fn find(&self, word: &[u8]) -> Option<(usize, Syntax)> {
+        self.routers.iter().enumerate().find_map(|(position, router)| Some((position, router.find(word)?)))
+    }
+
+    fn skip(&mut self, bytes: u64, input: &[u8]) -> Step {
+        if input.is_empty() {
+            return Step::More;
+        }
+        let counted = input.len().min(usize::try_from(bytes).unwrap_or(usize::MAX));
+        let newline = memchr(b'\n', &input[counted..]);
+        self.skipping = newline.is_none().then_some(bytes - counted as u64);
+        Step::Next(newline.map_or(input.len(), |position| counted + position + 1))
+    }
+
+    fn statement(&mut self, input: &[u8], context: &mut Context<'_>) -> Step {
+        let newline = memchr(b'\n', &input[self.scanned..]).map(|position| self.scanned + position);
+        self.scanned = newline.unwrap_or(input.len());
+        let line = &input[..self.scanned];
+        let line_end = self.scanned + usize::from(newline.is_some());
+        let admitted = context.admit_request(line.len().saturating_sub(HEAD_BYTES) as u64);
+        if newline.is_none() && admitted.is_ok() && !context.input_ended() {
+            return Step::More;
+        }
+
+        let (word, rest) = split_verb(line);
+        let found = self.find(word);
+        if found.is_none() && !self.knows(word) && is_request_target(rest) {
+            // Its headers and body may be anyone's text, such as a web page's.
+            refuse(context, &Code::UNKNOWN_VERB.because("this connection speaks lines, not HTTP"));
+            return Step::Close;
+        }
+        let data = found.map_or(Data::None, |(_, syntax)| syntax.data);
+        if let (Data::Counted { word }, Some((router, syntax)), Some(_)) = (data, found, newline) {
+            return self.counted(router, syntax, word, rest, input, context);
+        }
+        let outcome = match found {
+            _ if admitted.is_err() => {
+                self.skipping = newline.is_none().then_some(0);
+                admitted.map(|()| Outcome::Done)
+            }
+            Some(_) if newline.is_none() && data != Data::None => Err(unterminated()),
+            Some((router, syntax)) => self.routers[router].run(syntax, rest, b"", context),
+            None => self.built_in(word, rest, context),
+        };
+        if let (Err(_), Some((router, syntax))) = (&outcome, found) {
+            self.routers[router].refused(syntax.usage);
+        }
+        conclude(outcome, line_end, context)
+    }
+
+    /// A statement whose line gives the length of the bytes that follow it.
+    fn counted(
+        &mut self,
+        router: usize,
+        syntax: Syntax,
+        length_word: usize,
+        rest: &[u8],
+        input: &[u8],
+        context: &mut Context<'_>,
+    ) -> Step {
+        let line_end = self.scanned + 1;
+        let Some(length) = statement::length(rest, length_word) else {
+            refuse(
+                context,
+                &Code::SYNTAX.because(format!("LENGTH must be a number of bytes: {}", syntax.usage)),
+            );
+            // A sender that tried to give a length has bytes on the way, and nothing says where they end.
+            let bytes_follow = statement::words(rest).skip(length_word).flatten().any(u8::is_ascii_digit);
+            return if bytes_follow { Step::Close } else { Step::Next(line_end) };
+        };
+        let head = match line_end {
+            ..=HEAD_BYTES => context.admit_request(length),
+            _ => {
+                Err(Code::TOO_LARGE.because(format!("the line before the bytes is over {HEAD_BYTES} bytes")))
+            }
+        };
+        if let Err(refusal) = head {
+            self.skipping = Some(length);
+            return conclude(Err(refusal), line_end, context);
+        }
+        let data_end = line_end + length as usize;
+        let end = match input.get(data_end..) {
+            Some([b'\n', ..]) => data_end + 1,
+            Some([b'\r', b'\n', ..]) => data_end + 2,
+            None | Some([] | [b'\r']) if context.input_ended() => {
+                return conclude(Err(unterminated()), input.len(), context);
+            }
+            None | Some([] | [b'\r']) => return Step::More,
+            Some(_) => {
+                let fault =
+                    format!("no newline follows the {length} bytes; LENGTH counts bytes, not characters");
+                refuse(context, &Code::SYNTAX.because(fault));
+                return Step::Close;
+            }
+        };
+        conclude(self.routers[router].run(syntax, rest, &input[line_end..data_end], context), end, context)
+    }
+
+    fn built_in(&self, word: &[u8], rest: &[u8], context: &mut Context<'_>) -> Result<Outcome> {
+        let verb = BUILT_IN.iter().find(|verb| verb.as_bytes().eq_ignore_ascii_case(word));
+        match verb.copied() {
+            Some("PING") => reply(context, b"PONG"),
+            Some("QUIT") => Ok(Outcome::Pending(Step::Close)),
+            Some("AUTH") => {
+                context.authenticate(Some(rest.trim_ascii()))?;
+                acknowledge(context)
+            }
+            Some("SAVE") => match context.save()? {
+                Some(step) => Ok(Outcome::Pending(step)),
+                None => acknowledge(context),
+            },
+            Some(_) => {
+                let usages = self.routers.iter().flat_map(|router| router.usages());
+                let verbs: Vec<_> = usages.chain(["AUTH token", "SAVE", "PING", "HELP", "QUIT"]).collect();
+                reply(context, verbs.join("; ").as_bytes())
+            }
+            None if word.is_empty() => Ok(Outcome::Done),
+            None => {
+                Err(Code::UNKNOWN_VERB.because(format!("{} is not a verb; HELP lists them", quoted(word))))
+            }
+        }
+    }
+}
+
+const BUILT_IN: [&str; 5] = ["PING", "QUIT", "AUTH", "SAVE", "HELP"];
+
+/// Writes one line.
+#[inline]
+pub fn reply(context: &mut Context<'_>, line: &[u8]) -> Result<Outcome> {
+    let output = context.output();
+    output.extend_from_slice(line);
+    output.push(b'\n');
+    Ok(Outcome::Done)
+}
+
+/// Writes `ACK`.
+#[inline]
+pub fn acknowledge(context: &mut Context<'_>) -> Result<Outcome> {
+    reply(context, b"ACK")
+}
+
+/// Writes one line of JSON.
+pub fn reply_json(context: &mut Context<'_>, value: &impl serde::Serialize) -> Result<Outcome> {
+    serde_json::to_writer(context.output(), value).expect("a reply that JSON can hold");
+    reply(context, b"")
+}
+
+/// A line's first word, and all that follows the one space after it.
+#[inline]
+pub fn split_verb(line: &[u8]) -> (&[u8], &[u8]) {
+    let line = line.strip_suffix(b"\r").unwrap_or(line);
+    let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii_start();
+    match line.iter().position(|&byte| byte == b' ' || byte == b'\t') {
+        Some(space) => (&line[..space], &line[space + 1..]),
+        None => (line, b""),
+    }
+}
+
+/// Whether what follows a line's first word starts as the target of an HTTP request does.
+pub fn is_request_target(rest: &[u8]) -> bool {
+    let rest = rest.trim_ascii_start();
+    let starts =
+        |start: &&str| rest.get(..start.len()).is_some_and(|it| it.eq_ignore_ascii_case(start.as_bytes()));
+    ["/", "* HTTP/", "http://", "https://"].iter().any(starts)
+}
+
+#[inline]
+fn conclude(outcome: Result<Outcome>, length: usize, context: &mut Context<'_>) -> Step {
+    match outcome {
+        Ok(Outcome::Done) => {}
+        Ok(Outcome::Pending(step)) => return step,
+        Err(refusal) => refuse(context, &refusal),
+    }
+    Step::Next(length)
+}
+
+fn refuse(context: &mut Context<'_>, refusal: &Refusal) {
+    let message = refusal.message.replace(['\r', '\n'], " ");
+    writeln!(context.output(), "ERR {} {message}", refusal.code.0).expect("a Vec takes any write");
+}
+
+fn unterminated() -> Refusal {
+    Code::UNTERMINATED
+        .because("the input ended before the statement's newline, so it may be cut short and was not run")
+}

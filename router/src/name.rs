@@ -1,0 +1,119 @@
+use std::borrow::Cow;
+use std::cmp::Ordering;
+use std::fmt;
+use std::ops::Deref;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::units::quoted;
+use crate::{Code, Result};
+
+/// A valid name for a queue, filter, stream or topic.
+///
+/// Names sort by hash first, which makes a [`crate::SortedMap`] of them nearly as quick as a hash table,
+/// with no pause to grow and no harm from names chosen to collide.
+#[derive(Clone, Debug, Eq)]
+pub struct Name<'a> {
+    hash: u64,
+    text: Cow<'a, str>,
+}
+
+impl<'a> Name<'a> {
+    pub const MAX_BYTES: usize = 255;
+
+    pub fn new(bytes: &'a (impl AsRef<[u8]> + ?Sized)) -> Result<Self> {
+        let bytes = bytes.as_ref();
+        let text = str::from_utf8(bytes).map_err(|_| bad(bytes, "is not UTF-8"))?;
+        Self::from_text(text.into())
+    }
+
+    fn from_text(text: Cow<'a, str>) -> Result<Self> {
+        let fault = if text.is_empty() {
+            "is empty"
+        } else if text.len() > Self::MAX_BYTES {
+            "is too long"
+        } else if text.contains(|c: char| c.is_control() || c == '/' || c == ',') {
+            "holds a forbidden character"
+        } else {
+            return Ok(Name { hash: xxh3_64(text.as_bytes()), text });
+        };
+        Err(bad(text.as_bytes(), fault))
+    }
+
+    /// What a connection uses until it selects another.
+    pub fn initial() -> Name<'static> {
+        Name::new("default").expect("a valid name")
+    }
+
+    pub fn borrowed(&self) -> Name<'_> {
+        Name { hash: self.hash, text: Cow::Borrowed(&self.text) }
+    }
+
+    pub fn owned(&self) -> Name<'static> {
+        Name { hash: self.hash, text: Cow::Owned(self.text.to_string()) }
+    }
+
+    pub(crate) fn hash(&self) -> u64 {
+        self.hash
+    }
+
+    /// Not a name, but a place in the order: just before every name with this hash.
+    pub(crate) fn before_hash(hash: u64) -> Name<'static> {
+        Name { hash, text: Cow::Borrowed("") }
+    }
+}
+
+fn bad(name: &[u8], fault: &str) -> crate::Refusal {
+    let rule = "a name is 1 to 255 bytes of UTF-8 with no control characters, '/' or ','";
+    Code::BAD_NAME.because(format!("the name {} {fault}; {rule}", quoted(name)))
+}
+
+impl Deref for Name<'_> {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.text
+    }
+}
+
+impl fmt::Display for Name<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.text)
+    }
+}
+
+impl PartialEq<Name<'_>> for Name<'_> {
+    fn eq(&self, other: &Name<'_>) -> bool {
+        self.hash == other.hash && self.text == other.text
+    }
+}
+
+impl PartialOrd<Name<'_>> for Name<'_> {
+    fn partial_cmp(&self, other: &Name<'_>) -> Option<Ordering> {
+        Some(Name::cmp(self, other))
+    }
+}
+
+impl Ord for Name<'_> {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.hash.cmp(&other.hash).then_with(|| self.text.cmp(&other.text))
+    }
+}
+
+impl Serialize for Name<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&self.text)
+    }
+}
+
+impl<'de: 'a, 'a> Deserialize<'de> for Name<'a> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        #[serde(transparent)]
+        struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+
+        Name::from_text(Text::deserialize(deserializer)?.0)
+            .map_err(|refusal| de::Error::custom(refusal.message))
+    }
+}

@@ -1,0 +1,158 @@
+//! Handing messages out.
+
+use std::time::Duration;
+
+use super::change::{Change, Details, State};
+use super::queue::Entry;
+use super::{Id, Message, Open, Queues, Receipt, items, key};
+use crate::access::Right;
+use crate::{Context, Name, Result, Step, Ticket};
+
+/// Bounds one reply, and so how long it keeps other clients waiting.
+pub(super) const MAX_BATCH_MESSAGES: u64 = 1000;
+pub(super) const MAX_BATCH_BYTES: usize = 1 << 20;
+/// How many expired messages one call clears away before it lets other clients run.
+const SKIPS_PER_CALL: usize = 1000;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Pop {
+    /// How long to wait for a message; `Duration::MAX` is no limit.
+    pub wait: Duration,
+    /// Without a lease, the message is removed once the reply has reached the client.
+    pub lease: Option<Duration>,
+}
+
+#[derive(Debug)]
+pub enum Popped<T> {
+    Found(T),
+    /// There is none, and the wait is over.
+    Empty,
+    /// Take this step and ask again.
+    Pending(Step),
+}
+
+/// Takes the front message. The caller must put it in its reply.
+pub fn pop(context: &mut Context<'_>, name: &Name<'_>, how: Pop) -> Result<Popped<Message>> {
+    pop_if(context, name, how, |_| Ok(()))
+}
+
+/// As [`pop`], but a message that `accept` refuses stays where it is.
+#[inline]
+pub fn pop_if(
+    context: &mut Context<'_>,
+    name: &Name<'_>,
+    how: Pop,
+    accept: impl FnOnce(&Message) -> Result<()>,
+) -> Result<Popped<Message>> {
+    let queues = &mut context.open::<Queues>(Right::Pop, name)?;
+    match front(queues, name) {
+        Popped::Found((id, entry)) => {
+            let mut message = Message::read(queues, id, &entry)?;
+            accept(&message)?;
+            message.attempts = message.attempts.saturating_add(1);
+            match how.lease {
+                None => reserve(queues, name, id),
+                Some(length) => {
+                    let lease = queues.last_lease + 1;
+                    let state = State::Leased { until: queues.now() + length, lease };
+                    let details = Details { attempts: message.attempts, state, ..entry.details };
+                    queues.commit(Change::Update { queue: name.borrowed(), id, details });
+                    message.receipt = Some(Receipt::new(name, id, lease));
+                }
+            }
+            Ok(Popped::Found(message))
+        }
+        Popped::Pending(step) => Ok(Popped::Pending(step)),
+        Popped::Empty => {
+            queues.volatile().edit(name, |_| ());
+            Ok(context.wait(key(name), how.wait).map_or(Popped::Empty, Popped::Pending))
+        }
+    }
+}
+
+/// Waits for one message, then takes whatever else is ready, up to `max`, 1,000 or about 1 MiB.
+pub fn pop_batch(
+    context: &mut Context<'_>,
+    name: &Name<'_>,
+    how: Pop,
+    max: u64,
+) -> Result<Popped<Vec<Message>>> {
+    let (mut batch, mut bytes) = match pop(context, name, how)? {
+        Popped::Found(first) => {
+            let bytes = first.body.len();
+            (vec![first], bytes)
+        }
+        Popped::Empty => return Ok(Popped::Empty),
+        Popped::Pending(step) => return Ok(Popped::Pending(step)),
+    };
+    // A refusal part-way is left for the next request: the messages taken so far must go out.
+    while (batch.len() as u64) < max.min(MAX_BATCH_MESSAGES)
+        && bytes < MAX_BATCH_BYTES
+        && let Ok(Popped::Found(message)) = pop(context, name, how)
+    {
+        bytes += message.body.len();
+        batch.push(message);
+    }
+    Ok(Popped::Found(batch))
+}
+
+/// The message that a pop would take.
+pub fn peek(context: &mut Context<'_>, name: &Name<'_>, wait: Duration) -> Result<Popped<Message>> {
+    let queues = &mut context.open::<Queues>(Right::Read, name)?;
+    Ok(match front(queues, name) {
+        Popped::Found((id, entry)) => Popped::Found(Message::read(queues, id, &entry)?.listed(State::Ready)),
+        Popped::Pending(step) => Popped::Pending(step),
+        Popped::Empty => context.wait(key(name), wait).map_or(Popped::Empty, Popped::Pending),
+    })
+}
+
+/// The agenda can lag when much comes due at once, so this deals with whatever is in the way.
+#[inline]
+fn front(queues: &mut Open<'_>, name: &Name<'_>) -> Popped<(Id, Entry)> {
+    for _ in 0..SKIPS_PER_CALL {
+        let Some(queue) = queues.get(name) else { return Popped::Empty };
+        match queue.front() {
+            None => return Popped::Empty,
+            Some(_) if queue.first_twins().is_some() => _ = items::merge_twins(queues, name),
+            Some((id, entry)) if entry.details.has_expired(queues.now()) => {
+                queues.commit(Change::Remove { queue: name.borrowed(), id });
+            }
+            Some(found) => return Popped::Found(found),
+        }
+    }
+    Popped::Pending(Step::Yield)
+}
+
+#[inline]
+fn reserve(queues: &mut Open<'_>, name: &Name<'_>, id: Id) {
+    set_unlogged(queues, name, id, State::Reserved);
+    queues.deliver([name.hash(), id]);
+}
+
+/// Stored data does not tell reserved from ready, so going between the two needs no record.
+#[inline]
+fn set_unlogged(queues: &mut Open<'_>, name: &Name<'_>, id: Id, state: State) {
+    queues.volatile().edit(name, |queue| {
+        let Some(mut entry) = queue.take(id) else { return };
+        entry.details.state = state;
+        queue.place(id, entry);
+    });
+}
+
+pub(super) fn settle(queues: &mut Open<'_>, [name_hash, id]: Ticket, arrived: bool) {
+    // A purge or a cancel may have taken it meanwhile.
+    let holder = queues.with_hash(name_hash, name_hash).find(|(_, queue)| queue.is_reserved(id));
+    let Some(name) = holder.map(|(name, _)| name.clone()) else { return };
+    if arrived {
+        queues.commit(Change::Remove { queue: name, id });
+    } else {
+        set_unlogged(queues, &name, id, State::Ready);
+        became_ready(queues, &name);
+    }
+}
+
+/// Follows any change that makes an old message ready in this queue.
+pub(super) fn became_ready(queues: &mut Open<'_>, name: &Name<'_>) {
+    items::merge_twins(queues, name);
+    queues.wake(key(name));
+}

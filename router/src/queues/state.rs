@@ -1,0 +1,232 @@
+//! The queue structure: applying changes and describing itself.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::change::{Change, Details, State};
+use super::queue::{Entry, Queue, Stored};
+use super::{Id, Open, agenda, pop};
+use crate::{Body, Footprint, Name, Snapshot, SortedMap, Structure, Ticket, Time};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Config {
+    pub max_queues: usize,
+    /// How long a queue may go unused before its messages are dropped.
+    pub expire_idle: Option<Duration>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Config { max_queues: 1_000_000, expire_idle: None }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Queues {
+    pub(super) config: Config,
+    pub(super) by_name: SortedMap<Name<'static>, Arc<Queue>>,
+    /// Each queue, at its `booked_at`.
+    pub(super) agenda: SortedMap<(Time, Name<'static>), ()>,
+    pub(super) last_id: Id,
+    pub(super) last_lease: u64,
+    /// The time of this turn. It marks queues as used, which is not stored.
+    pub(super) turn_time: Time,
+    footprint: Footprint,
+}
+
+impl Queues {
+    pub fn new(config: Config) -> Queues {
+        Queues { config, ..Queues::default() }
+    }
+
+    #[inline]
+    pub(super) fn get(&self, name: &Name<'_>) -> Option<&Queue> {
+        self.by_name.get(name).map(|queue| &**queue)
+    }
+
+    /// The queues whose names have a hash from `lowest` to `highest`.
+    pub(super) fn with_hash(
+        &self,
+        lowest: u64,
+        highest: u64,
+    ) -> impl Iterator<Item = &(Name<'static>, Arc<Queue>)> {
+        self.by_name.iter_from(&Name::before_hash(lowest)).take_while(move |(name, _)| name.hash() <= highest)
+    }
+
+    /// Alters a queue, if it exists, keeping the totals and the agenda right.
+    #[inline]
+    pub(super) fn edit<T>(&mut self, name: &Name<'_>, edit: impl FnOnce(&mut Queue) -> T) -> Option<T> {
+        let queue = Arc::make_mut(self.by_name.get_mut(name)?);
+        self.footprint -= queue.footprint(name.len());
+        let value = edit(queue);
+        self.footprint += queue.footprint(name.len());
+        queue.used_at = self.turn_time;
+        let due = queue.next_due();
+        if due < queue.booked_at {
+            self.book(name, due);
+        }
+        Some(value)
+    }
+
+    #[inline]
+    fn edit_or_create(&mut self, name: &Name<'_>, mut edit: impl FnMut(&mut Queue)) {
+        if self.edit(name, &mut edit).is_none() {
+            let queue = Queue::default();
+            self.footprint += queue.footprint(name.len());
+            self.agenda.insert((queue.booked_at, name.owned()), ());
+            self.by_name.insert(name.owned(), Arc::new(queue));
+            self.edit(name, edit);
+        }
+    }
+
+    /// Sets when the agenda next looks at a queue.
+    pub(super) fn book(&mut self, name: &Name<'_>, time: Time) {
+        let Some(queue) = self.by_name.get_mut(name) else { return };
+        let mut booking = (std::mem::replace(&mut Arc::make_mut(queue).booked_at, time), name.owned());
+        self.agenda.remove(&booking);
+        booking.0 = time;
+        self.agenda.insert(booking, ());
+    }
+
+    fn put(&mut self, name: &Name<'_>, id: Id, entry: Entry) {
+        let is_new = id > self.last_id;
+        self.last_id = self.last_id.max(id);
+        self.note_lease(&entry.details);
+        self.edit_or_create(name, |queue| {
+            if !is_new {
+                queue.take(id);
+            }
+            queue.place(id, entry);
+        });
+    }
+
+    fn note_lease(&mut self, details: &Details) {
+        if let State::Leased { lease, .. } = details.state {
+            self.last_lease = self.last_lease.max(lease);
+        }
+    }
+}
+
+impl Structure for Queues {
+    const NAME: &'static str = "queues";
+    type Change<'a> = Change<'a>;
+
+    #[inline]
+    fn apply(&mut self, change: Change<'_>, body: Option<Body>) {
+        match change {
+            Change::Push { queue, id, pushed_at_seconds } => {
+                let Some(body) = body else { return };
+                self.last_id = self.last_id.max(id);
+                self.edit_or_create(&queue, |queue| {
+                    queue.place_plain(id, Stored { body, pushed_at_seconds })
+                });
+            }
+            Change::Put { queue, id, pushed_at_seconds, details } => {
+                let Some(body) = body else { return };
+                self.put(&queue, id, Entry { stored: Stored { body, pushed_at_seconds }, details });
+            }
+            Change::Update { queue, id, details } => {
+                self.note_lease(&details);
+                self.edit(&queue, |queue| {
+                    let Some(Entry { stored, .. }) = queue.take(id) else { return };
+                    queue.place(
+                        id,
+                        Entry { stored: Stored { body: body.unwrap_or(stored.body), ..stored }, details },
+                    );
+                });
+            }
+            Change::Remove { queue, id } => {
+                self.edit(&queue, |queue| {
+                    queue.take(id);
+                });
+            }
+            Change::Move { queue, id, to, details } => {
+                if let Some(entry) = self.edit(&queue, |queue| queue.take(id)).flatten() {
+                    self.put(&to, id, Entry { details, ..entry });
+                }
+            }
+            Change::Merge { queue, id, into, details } => {
+                self.edit(&queue, |queue| {
+                    let Some(Entry { mut stored, .. }) = queue.take(into) else { return };
+                    let newer =
+                        queue.take(id).filter(|newer| newer.details.item.is_some_and(|item| item.has_value));
+                    stored.body = newer.map_or(stored.body, |newer| newer.stored.body);
+                    queue.place(into, Entry { stored, details });
+                });
+            }
+            Change::Purge { queue } => {
+                self.edit(&queue, Queue::purge);
+            }
+            Change::Delete { queue: name } => {
+                let Some(queue) = self.by_name.remove(&name) else { return };
+                self.footprint -= queue.footprint(name.len());
+                self.agenda.remove(&(queue.booked_at, name.owned()));
+            }
+            Change::Configure { queue, settings } => {
+                self.edit_or_create(&queue, |queue| queue.settings = settings.clone());
+            }
+            Change::Remember { queue, key, id, until } => {
+                self.edit_or_create(&queue, |queue| queue.remember(key, id, until));
+            }
+            Change::Forget { queue, key } => {
+                self.edit(&queue, |queue| queue.forget(key));
+            }
+            Change::Counters { last_id, last_lease } => {
+                self.last_id = self.last_id.max(last_id);
+                self.last_lease = self.last_lease.max(last_lease);
+            }
+        }
+    }
+
+    fn save(&self, snapshot: &mut Snapshot<'_, Self>) {
+        for (name, queue) in self.by_name.iter() {
+            snapshot
+                .add(Change::Configure { queue: name.borrowed(), settings: queue.settings.clone() }, None);
+            let plain = queue.plain().map(|&(id, stored)| (id, Entry { stored, details: Details::PLAIN }));
+            let (mut plain, mut detailed) = (plain.peekable(), queue.detailed().copied().peekable());
+            // In order of id, so that what is reserved right now makes no difference to the result.
+            while let Some((id, Entry { stored, mut details })) = plain
+                .next_if(|plain| detailed.peek().is_none_or(|other| plain.0 < other.0))
+                .or_else(|| detailed.next())
+            {
+                if details.state == State::Reserved {
+                    details.state = State::Ready;
+                }
+                snapshot.add(Change::arrival(name, id, stored.pushed_at_seconds, details), Some(stored.body));
+            }
+            for &(key, (id, until)) in queue.remembered().iter() {
+                snapshot.add(Change::Remember { queue: name.borrowed(), key, id, until }, None);
+            }
+        }
+        if self.last_id > 0 {
+            snapshot.add(Change::Counters { last_id: self.last_id, last_lease: self.last_lease }, None);
+        }
+    }
+
+    fn footprint(&self) -> Footprint {
+        self.footprint
+    }
+
+    fn tick(queues: &mut Open<'_>) {
+        agenda::tick(queues);
+    }
+
+    fn next_due(&self) -> Time {
+        self.agenda.first().map_or(Time::NEVER, |((time, _), ())| *time)
+    }
+
+    fn settle(queues: &mut Open<'_>, ticket: Ticket, arrived: bool) {
+        pop::settle(queues, ticket, arrived);
+    }
+}
+
+impl<'a> Change<'a> {
+    /// The shortest change that adds this message.
+    #[inline]
+    pub(super) fn arrival(queue: &'a Name<'_>, id: Id, pushed_at_seconds: u32, details: Details) -> Self {
+        match queue.borrowed() {
+            queue if details == Details::PLAIN => Change::Push { queue, id, pushed_at_seconds },
+            queue => Change::Put { queue, id, pushed_at_seconds, details },
+        }
+    }
+}

@@ -1,0 +1,204 @@
+use std::marker::PhantomData;
+use std::ops::{AddAssign, Deref, SubAssign};
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::host::{Bodies, Delivery, Ledger, Signal, SnapshotWriter};
+use crate::{Key, Result, Time};
+
+/// Durable state that knows no protocol. The server logs its changes, snapshots it and recovers it.
+///
+/// A snapshot starts with a clone, on the server's only thread, so keep large collections in a
+/// [`crate::SortedMap`] or behind `Arc`s.
+pub trait Structure: Clone + Send + 'static {
+    /// Identifies the structure in stored data, and so can never change.
+    const NAME: &'static str;
+
+    /// A decided change ("removed 7"), never a request ("pop"). It is stored with postcard, which goes by
+    /// position: to stay compatible, add variants at the end and leave the old ones as they are.
+    type Change<'a>: Serialize + Deserialize<'a>;
+
+    /// Carries out a change, live or during recovery. What [`Structure::save`] then gives must depend on
+    /// the changes alone: no clock, randomness or configuration. A change that does not fit the state, as
+    /// can follow a repair, is ignored.
+    fn apply(&mut self, change: Self::Change<'_>, body: Option<Body>);
+
+    /// Describes the state as the changes that rebuild it from nothing. A body left out is reclaimed.
+    fn save(&self, snapshot: &mut Snapshot<'_, Self>);
+
+    /// Estimates, in constant time, by which the server enforces limits and decides when to reclaim space.
+    fn footprint(&self) -> Footprint {
+        Footprint::default()
+    }
+
+    /// Called at the start of each turn to do a bounded share of whatever has come due.
+    fn tick(_state: &mut Durable<'_, Self>) {}
+
+    /// When `tick` will next have work.
+    fn next_due(&self) -> Time {
+        Time::NEVER
+    }
+
+    /// The outcome of a [`Durable::deliver`].
+    fn settle(_state: &mut Durable<'_, Self>, _ticket: Ticket, _arrived: bool) {}
+}
+
+/// A structure's own way to recognise a delivery.
+pub type Ticket = [u64; 2];
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Footprint {
+    /// The bodies that are referred to.
+    pub body_bytes: u64,
+    /// What a snapshot would take.
+    pub snapshot_bytes: u64,
+    pub memory_bytes: u64,
+}
+
+impl AddAssign for Footprint {
+    fn add_assign(&mut self, other: Footprint) {
+        self.body_bytes += other.body_bytes;
+        self.snapshot_bytes += other.snapshot_bytes;
+        self.memory_bytes += other.memory_bytes;
+    }
+}
+
+impl SubAssign for Footprint {
+    fn sub_assign(&mut self, other: Footprint) {
+        self.body_bytes -= other.body_bytes;
+        self.snapshot_bytes -= other.snapshot_bytes;
+        self.memory_bytes -= other.memory_bytes;
+    }
+}
+
+/// A reference to bytes that stay on disk, with a short label such as a content type.
+///
+/// Its address is a position in the endless log, and stays the same when compaction moves the bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C, packed(4))] // Every queued message has one, so padding would cost a sixth of the index.
+pub struct Body {
+    address_and_label_bytes: u64,
+    data_bytes: u32,
+}
+
+impl Body {
+    pub const MAX_LABEL_BYTES: usize = 255;
+    pub(crate) const CHECKSUM_BYTES: usize = 4;
+
+    pub(crate) fn new(address: u64, label_bytes: u8, data_bytes: u32) -> Body {
+        Body { address_and_label_bytes: address << 8 | u64::from(label_bytes), data_bytes }
+    }
+
+    pub fn address(self) -> u64 {
+        self.address_and_label_bytes >> 8
+    }
+
+    pub fn data_bytes(self) -> usize {
+        self.data_bytes as usize
+    }
+
+    pub(crate) fn label_bytes(self) -> u8 {
+        self.address_and_label_bytes as u8
+    }
+
+    /// Its size on disk: checksum, label and data.
+    pub fn stored_bytes(self) -> usize {
+        Self::CHECKSUM_BYTES + usize::from(self.label_bytes()) + self.data_bytes()
+    }
+}
+
+/// A body that has been read back and checked.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Contents {
+    pub label: Bytes,
+    pub data: Bytes,
+}
+
+/// A structure opened for use: read it freely, and change it by committing.
+///
+/// All that one call of a handler commits is stored together or not at all.
+pub struct Durable<'a, S> {
+    pub(crate) state: &'a mut S,
+    pub(crate) position: usize,
+    pub(crate) ledger: &'a mut Ledger,
+    pub(crate) bodies: &'a mut dyn Bodies,
+}
+
+impl<S: Structure> Durable<'_, S> {
+    /// Claims disk and memory for changes that make the state larger. Ask before committing any of them;
+    /// changes that free space need not ask, and so still work on a full disk.
+    pub fn admit(&mut self, disk_bytes: u64, memory_bytes: u64) -> Result<()> {
+        self.ledger.room.claim(disk_bytes, memory_bytes)
+    }
+
+    /// Logs a change and applies it.
+    pub fn commit(&mut self, change: S::Change<'_>) {
+        self.ledger.batch.change(S::NAME, self.position, &change);
+        self.state.apply(change, None);
+    }
+
+    /// As [`Durable::commit`], storing a body with the change.
+    ///
+    /// # Panics
+    /// If `label` is longer than [`Body::MAX_LABEL_BYTES`].
+    pub fn commit_with(&mut self, change: S::Change<'_>, label: &[u8], data: &[u8]) {
+        let body = self.ledger.batch.change_with_body(S::NAME, self.position, &change, label, data);
+        self.state.apply(change, Some(body));
+    }
+
+    pub fn read(&mut self, body: Body) -> Result<Contents> {
+        self.ledger.batch.read(body, self.bodies)
+    }
+
+    /// The state, to alter only in ways that [`Structure::save`] does not show, such as caches.
+    pub fn volatile(&mut self) -> &mut S {
+        self.state
+    }
+
+    /// Asks for [`Structure::settle`] once the reply being written has reached the client's TCP, or never will.
+    pub fn deliver(&mut self, ticket: Ticket) {
+        self.ledger.deliveries.push(Delivery { structure: self.position, ticket });
+    }
+
+    /// See [`crate::Context::wake`].
+    pub fn wake(&mut self, key: Key) {
+        self.ledger.signals.push(Signal::Wake(key));
+    }
+
+    /// Ends every wait on `key`, as if its time had run out.
+    pub fn end_waits(&mut self, key: Key) {
+        self.ledger.signals.push(Signal::EndWaits(key));
+    }
+
+    pub fn now(&self) -> Time {
+        self.ledger.now
+    }
+}
+
+impl<S> Deref for Durable<'_, S> {
+    type Target = S;
+
+    fn deref(&self) -> &S {
+        self.state
+    }
+}
+
+/// Takes the changes that rebuild a structure.
+pub struct Snapshot<'a, S> {
+    pub(crate) writer: &'a mut dyn SnapshotWriter,
+    pub(crate) encoded: Vec<u8>,
+    pub(crate) structure: PhantomData<S>,
+}
+
+impl<S: Structure> Snapshot<'_, S> {
+    pub fn add(&mut self, change: S::Change<'_>, body: Option<Body>) {
+        self.encoded.clear();
+        if self.writer.wants_json() {
+            serde_json::to_writer(&mut self.encoded, &change).expect("a change that JSON can hold");
+        } else {
+            crate::host::encode(&mut self.encoded, &change);
+        }
+        self.writer.add(S::NAME, &self.encoded, body);
+    }
+}
