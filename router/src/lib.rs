@@ -11,10 +11,13 @@
 //! | [`queues`] | the queue structure and every rule about queues |
 //! | [`lines`] | the line protocol's framing, on which routers add verbs |
 //! | [`mq`] | the queue verbs |
+//! | [`filters`], [`bloom`] | the bloom filter structure, and its verbs |
 //! | [`access`] | tokens and rights |
 //! | [`host`] | the side that a server drives; a router's author does not need it |
 
 pub mod access;
+pub mod bloom;
+pub mod filters;
 pub mod host;
 pub mod lines;
 pub mod mq;

@@ -1,0 +1,161 @@
+//! The stored state of every filter, and the changes to it.
+
+use std::borrow::Cow;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+use super::layer::{Hash, Layer, Shape};
+use crate::{Body, Footprint, Name, Snapshot, SortedMap, Structure};
+
+/// A filter's name and bookkeeping, roughly.
+pub(super) const FILTER_BYTES: u64 = 512;
+
+#[derive(Serialize, Deserialize)]
+pub struct Change<'a> {
+    #[serde(borrow)]
+    pub(super) filter: Name<'a>,
+    #[serde(borrow)]
+    pub(super) edit: Edit<'a>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Edit<'a> {
+    Created {
+        capacity: u64,
+        error: f64,
+        items: u64,
+    },
+    Grown(Shape),
+    Added(Hash),
+    Deleted(Hash),
+    Dropped,
+    /// A chunk of the newest layer, in a snapshot.
+    Restored(u32, #[serde(borrow)] Counters<'a>),
+}
+
+/// Raw bytes on disk, and base64 in JSON.
+pub(super) struct Counters<'a>(Cow<'a, [u8]>);
+
+impl Serialize for Counters<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if serializer.is_human_readable() {
+            serializer.serialize_str(&BASE64_STANDARD.encode(&self.0))
+        } else {
+            serializer.serialize_bytes(&self.0)
+        }
+    }
+}
+
+impl<'de: 'a, 'a> Deserialize<'de> for Counters<'a> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(Counters(if deserializer.is_human_readable() {
+            BASE64_STANDARD.decode(String::deserialize(deserializer)?).map_err(de::Error::custom)?.into()
+        } else {
+            <&[u8]>::deserialize(deserializer)?.into()
+        }))
+    }
+}
+
+/// Only the newest layer gains nonzero counters, so the oldest layer that matches an item is the one that
+/// counted it.
+#[derive(Clone)]
+pub(super) struct Filter {
+    pub capacity: u64,
+    pub error: f64,
+    pub items: u64,
+    pub layers: Vec<Layer>,
+}
+
+impl Filter {
+    pub fn oldest_match(&self, hash: Hash) -> Option<usize> {
+        self.layers.iter().position(|layer| layer.matches(hash))
+    }
+
+    pub fn footprint(&self) -> Footprint {
+        let snapshot_bytes = FILTER_BYTES + self.layers.iter().map(Layer::counter_bytes).sum::<u64>();
+        let table_bytes: u64 = self.layers.iter().map(|layer| layer.shape.table_bytes()).sum();
+        Footprint { body_bytes: 0, snapshot_bytes, memory_bytes: snapshot_bytes + table_bytes }
+    }
+
+    fn edit(&mut self, edit: Edit<'_>) -> Option<()> {
+        match edit {
+            Edit::Grown(shape) if shape.chunks > 0 => self.layers.push(Layer::new(shape)),
+            Edit::Added(hash) => {
+                let (newest, sealed) = self.layers.split_last_mut()?;
+                sealed.iter_mut().find(|layer| layer.matches(hash)).unwrap_or(newest).add(hash);
+                self.items += 1;
+            }
+            Edit::Deleted(hash) => {
+                let layer = self.oldest_match(hash)?;
+                self.layers[layer].delete(hash);
+                self.items = self.items.saturating_sub(1);
+            }
+            Edit::Restored(position, counters) => self.layers.last_mut()?.restore(position, &counters.0),
+            _ => {}
+        }
+        Some(())
+    }
+}
+
+/// Every bloom filter of a server.
+#[derive(Clone)]
+pub struct Filters {
+    pub(super) by_name: SortedMap<Name<'static>, Filter>,
+    pub(super) max_filters: usize,
+    footprint: Footprint,
+}
+
+impl Filters {
+    pub const DEFAULT_MAX_FILTERS: usize = 10_000;
+
+    pub fn new(max_filters: usize) -> Filters {
+        Filters { by_name: SortedMap::default(), max_filters, footprint: Footprint::default() }
+    }
+
+    pub(super) fn get(&self, name: &Name<'_>) -> Option<&Filter> {
+        self.by_name.get(name)
+    }
+}
+
+impl Structure for Filters {
+    const NAME: &'static str = "filters";
+    type Change<'a> = Change<'a>;
+
+    fn apply(&mut self, Change { filter: name, edit }: Change<'_>, _body: Option<Body>) {
+        match (edit, self.by_name.get_mut(&name)) {
+            (Edit::Created { capacity, error, items }, None) => {
+                let filter = Filter { capacity, error, items, layers: Vec::new() };
+                self.footprint += filter.footprint();
+                self.by_name.insert(name.owned(), filter);
+            }
+            (Edit::Dropped, Some(filter)) => {
+                self.footprint -= filter.footprint();
+                self.by_name.remove(&name);
+            }
+            (edit, Some(filter)) => {
+                self.footprint -= filter.footprint();
+                filter.edit(edit);
+                self.footprint += filter.footprint();
+            }
+            (_, None) => {}
+        }
+    }
+
+    fn save(&self, snapshot: &mut Snapshot<'_, Self>) {
+        for (name, Filter { capacity, error, items, layers }) in self.by_name.iter() {
+            let mut add = |edit| snapshot.add(Change { filter: name.borrowed(), edit }, None);
+            add(Edit::Created { capacity: *capacity, error: *error, items: *items });
+            for layer in layers {
+                add(Edit::Grown(layer.shape));
+                for (position, chunk) in layer.chunks() {
+                    add(Edit::Restored(position, Counters(chunk[..].into())));
+                }
+            }
+        }
+    }
+
+    fn footprint(&self) -> Footprint {
+        self.footprint
+    }
+}
