@@ -18,6 +18,7 @@
 pub mod access;
 pub mod bloom;
 pub mod filters;
+pub mod handoff;
 pub mod host;
 pub mod lines;
 pub mod mq;
