@@ -12,14 +12,18 @@
 //! | [`lines`] | the line protocol's framing, on which routers add verbs |
 //! | [`mq`] | the queue verbs |
 //! | [`filters`], [`bloom`] | the bloom filter structure, and its verbs |
+//! | [`http`] | HTTP and its routes |
+//! | [`door`] | the choice between lines and HTTP on one port |
 //! | [`access`] | tokens and rights |
 //! | [`host`] | the side that a server drives; a router's author does not need it |
 
 pub mod access;
 pub mod bloom;
+pub mod door;
 pub mod filters;
 pub mod handoff;
 pub mod host;
+pub mod http;
 pub mod lines;
 pub mod mq;
 pub mod queues;

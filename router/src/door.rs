@@ -1,0 +1,73 @@
+//! One port for every protocol: a connection's first two words choose between lines and HTTP.
+
+use std::rc::Rc;
+
+use crate::http::Http;
+use crate::lines::{Lines, is_request_target};
+use crate::{Context, Handler, Input, Step};
+
+/// No method is nearly this long, so an opening that is still in doubt here is not HTTP.
+const OPENING_BYTES: usize = 256;
+
+#[derive(Clone)]
+pub struct Door(Side);
+
+#[derive(Clone)]
+enum Side {
+    Undecided(Rc<(Lines, Http)>),
+    Lines(Lines),
+    Http(Http),
+}
+
+impl Door {
+    /// With neither protocol, only the verbs that every server has are served.
+    pub fn new(lines: Option<Lines>, http: Option<Http>) -> Door {
+        Door(match (lines, http) {
+            (Some(lines), Some(http)) => Side::Undecided(Rc::new((lines, http))),
+            (None, Some(http)) => Side::Http(http),
+            (lines, None) => Side::Lines(lines.unwrap_or_default()),
+        })
+    }
+}
+
+impl Handler for Door {
+    fn handle(&mut self, input: &Input, context: &mut Context<'_>) -> Step {
+        match &mut self.0 {
+            Side::Lines(lines) => lines.handle(input, context),
+            Side::Http(http) => http.handle(input, context),
+            Side::Undecided(_) if input.is_empty() => Step::Idle,
+            Side::Undecided(_) if input[0].is_ascii_whitespace() => {
+                Step::Next(input.len() - input.trim_ascii_start().len())
+            }
+            Side::Undecided(both) => {
+                let (lines, http) = &**both;
+                self.0 = match is_http(lines, input) {
+                    Some(true) => Side::Http(http.clone()),
+                    None if !context.input_ended() && !context.input_stalled() => return Step::More,
+                    _ => Side::Lines(lines.clone()),
+                };
+                self.handle(input, context)
+            }
+        }
+    }
+
+    fn closed(&mut self, context: &mut Context<'_>) {
+        match &mut self.0 {
+            Side::Lines(lines) => lines.closed(context),
+            Side::Http(http) => http.closed(context),
+            Side::Undecided(_) => {}
+        }
+    }
+}
+
+/// `None` while more input could change the answer.
+fn is_http(lines: &Lines, input: &[u8]) -> Option<bool> {
+    let opening = &input[..input.len().min(OPENING_BYTES)];
+    let newline = memchr::memchr(b'\n', opening);
+    let line = &opening[..newline.unwrap_or(opening.len())];
+    match memchr::memchr(b' ', line) {
+        Some(space) if lines.knows(&line[..space]) => Some(false),
+        Some(space) if is_request_target(&line[space..]) => Some(true),
+        _ => (newline.is_some() || opening.len() == OPENING_BYTES).then_some(false),
+    }
+}

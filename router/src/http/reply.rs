@@ -1,0 +1,117 @@
+//! Writing replies.
+
+use serde::Serialize;
+
+use super::head::Head;
+use super::{Config, Outcome, guard};
+use crate::{Code, Context, Refusal};
+
+pub const HEAD_TOO_LARGE: Code = Code("HEAD_TOO_LARGE");
+pub const LENGTH_REQUIRED: Code = Code("LENGTH_REQUIRED");
+pub const BAD_METHOD: Code = Code("BAD_METHOD");
+pub const JSON: &[u8] = b"application/json";
+pub const TEXT: &[u8] = b"text/plain";
+pub const OK: &str = "200 OK";
+pub const NOT_FOUND: &str = "404 Not Found";
+pub const NO_CONTENT: &str = "204 No Content";
+
+/// What the request has settled about its reply.
+#[derive(Clone, Copy, Default)]
+pub struct Reply<'a> {
+    pub close: bool,
+    version_1_0: bool,
+    head_only: bool,
+    allowed_origin: Option<&'a [u8]>,
+}
+
+impl<'a> Reply<'a> {
+    pub fn closing() -> Self {
+        Reply { close: true, ..Reply::default() }
+    }
+
+    pub fn to(head: &Head<'a>, config: &Config, context: &Context<'_>) -> Self {
+        Reply {
+            close: head.close || context.stopping(),
+            version_1_0: head.version_1_0,
+            head_only: head.method == b"HEAD",
+            allowed_origin: head.origin.filter(|origin| guard::allows(config, origin)),
+        }
+    }
+
+    /// Writes the status line and the common headers. More [`header`]s may follow, then [`Reply::finish`].
+    pub fn begin(&self, output: &mut Vec<u8>, status: &str) {
+        output.extend_from_slice(b"HTTP/1.1 ");
+        output.extend_from_slice(status.as_bytes());
+        output.extend_from_slice(b"\r\nCache-Control: no-store\r\nX-Content-Type-Options: nosniff\r\n");
+        if self.close {
+            header(output, "Connection", b"close");
+        } else if self.version_1_0 {
+            header(output, "Connection", b"keep-alive");
+        }
+        if let Some(origin) = self.allowed_origin {
+            header(output, "Access-Control-Allow-Origin", origin);
+            header(output, "Access-Control-Expose-Headers", b"X-Message-Id, X-Receipt, X-Attempts");
+        }
+    }
+
+    pub fn finish(&self, output: &mut Vec<u8>, content_type: &[u8], body: &[u8]) {
+        header(output, "Content-Type", content_type);
+        number_header(output, "Content-Length", body.len() as u64);
+        output.extend_from_slice(b"\r\n");
+        if !self.head_only {
+            output.extend_from_slice(body);
+        }
+    }
+
+    pub fn send(&self, context: &mut Context<'_>, status: &str, content_type: &[u8], body: &[u8]) -> Outcome {
+        self.begin(context.output(), status);
+        self.finish(context.output(), content_type, body);
+        Ok(None)
+    }
+
+    pub fn json(&self, context: &mut Context<'_>, value: &impl Serialize) -> Outcome {
+        self.send(context, OK, JSON, &serde_json::to_vec(value).expect("replies have string keys"))
+    }
+
+    pub fn success(&self, context: &mut Context<'_>) -> Outcome {
+        self.send(context, OK, JSON, br#"{"message":"success"}"#)
+    }
+
+    pub fn refuse(&self, context: &mut Context<'_>, refusal: &Refusal) {
+        let output = context.output();
+        self.begin(output, status_of(refusal.code));
+        if refusal.code == Code::AUTH {
+            header(output, "WWW-Authenticate", b"Basic realm=\"hopperq\"");
+        }
+        self.finish(output, JSON, serde_json::json!({ "message": refusal.message }).to_string().as_bytes());
+    }
+}
+
+pub fn header(output: &mut Vec<u8>, name: &str, value: &[u8]) {
+    for part in [name.as_bytes(), b": ", value, b"\r\n"] {
+        output.extend_from_slice(part);
+    }
+}
+
+pub fn number_header(output: &mut Vec<u8>, name: &str, number: u64) {
+    header(output, name, itoa::Buffer::new().format(number).as_bytes());
+}
+
+fn status_of(code: Code) -> &'static str {
+    match code {
+        Code::AUTH => "401 Unauthorized",
+        Code::FORBIDDEN => "403 Forbidden",
+        Code::NOT_FOUND => NOT_FOUND,
+        BAD_METHOD => "405 Method Not Allowed",
+        Code::TIMEOUT => "408 Request Timeout",
+        Code::STALE_RECEIPT => "409 Conflict",
+        LENGTH_REQUIRED => "411 Length Required",
+        Code::TOO_LARGE => "413 Content Too Large",
+        Code::QUEUE_FULL => "429 Too Many Requests",
+        HEAD_TOO_LARGE => "431 Request Header Fields Too Large",
+        Code::DAMAGED => "500 Internal Server Error",
+        Code::BUSY | Code::LIMIT | Code::UNAVAILABLE => "503 Service Unavailable",
+        Code::DISK_FULL => "507 Insufficient Storage",
+        _ => "400 Bad Request",
+    }
+}
