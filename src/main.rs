@@ -1,1 +1,47 @@
-fn main() {}
+//! The hopperq program. This is the only place that names the built-in structures and routers.
+
+use std::process::ExitCode;
+
+use hopperq::router::lines::Lines;
+use hopperq::router::mq::Mq;
+use hopperq::router::queues::{self, Queues};
+use hopperq::router::units::parse_positive_duration;
+use hopperq::{Arguments, Flag, Structures};
+
+const FLAGS: &[Flag] = &[
+    Flag { name: "max-queues", value: "N", help: "(1000000)" },
+    Flag {
+        name: "expire-idle",
+        value: "TIME",
+        help: "drop the messages of a queue unused for this long (never)",
+    },
+    Flag { name: "routers", value: "LIST", help: "which are on (mq,bloom,http)" },
+];
+
+const ROUTERS: [&str; 3] = ["mq", "bloom", "http"];
+
+fn main() -> ExitCode {
+    hopperq::run(FLAGS, |arguments| Ok((structures(arguments)?, handler(arguments)?)))
+}
+
+/// All of them, whichever routers are on, so that turning one off loses no data.
+fn structures(arguments: &Arguments) -> Result<Structures, String> {
+    let queues = queues::Config {
+        max_queues: arguments.count("max-queues")?.unwrap_or(queues::Config::default().max_queues),
+        expire_idle: arguments.parsed("expire-idle", parse_positive_duration)?,
+    };
+    Ok(Structures::default().with(Queues::new(queues)))
+}
+
+fn handler(arguments: &Arguments) -> Result<Lines, String> {
+    let chosen = arguments.list("routers")?;
+    if let Some(unknown) = chosen.iter().find(|name| !ROUTERS.contains(&name.as_str())) {
+        return Err(format!("--routers: there is no router {unknown:?}; choose from {}", ROUTERS.join(", ")));
+    }
+    let is_on = |router: &str| chosen.is_empty() || chosen.iter().any(|name| name == router);
+    let mut lines = Lines::default();
+    if is_on("mq") {
+        lines = lines.with(Mq::default());
+    }
+    Ok(lines)
+}

@@ -1,7 +1,7 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
-use crate::units::{parse_duration, quoted};
+use crate::units::{parse_duration, parse_positive_duration, quoted};
 use crate::{Code, Refusal, Result};
 
 /// The decoded `name=value` options of one request, from a line or from a query string.
@@ -49,7 +49,7 @@ impl<'a> Options<'a> {
     }
 
     pub fn positive_duration(&mut self, name: &str) -> Result<Option<Duration>> {
-        self.parsed(name, positive_duration)
+        self.parsed(name, parse_positive_duration)
     }
 
     /// A whole number of at least 1.
@@ -88,12 +88,6 @@ impl<'a> Options<'a> {
 pub(crate) fn count(text: &str) -> Result<u64, String> {
     let count = text.trim().parse().ok().filter(|&count| count > 0);
     count.ok_or_else(|| format!("{} is not a whole number of at least 1", quoted(text)))
-}
-
-pub(crate) fn positive_duration(text: &str) -> Result<Duration, String> {
-    Some(parse_duration(text)?)
-        .filter(|duration| !duration.is_zero())
-        .ok_or("it must be longer than 0".into())
 }
 
 fn bad(name: &str, fault: &str) -> Refusal {

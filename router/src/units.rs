@@ -15,6 +15,13 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
     }
 }
 
+/// As [`parse_duration`], where zero makes no sense.
+pub fn parse_positive_duration(text: &str) -> Result<Duration, String> {
+    Some(parse_duration(text)?)
+        .filter(|duration| !duration.is_zero())
+        .ok_or_else(|| "it must be longer than 0".into())
+}
+
 /// Reads bytes (`4096`) or a number with a unit (`64KiB`, `1MiB`, `2GB`).
 pub fn parse_size(text: &str) -> Result<u64, String> {
     const KIB: f64 = 1024.0;

@@ -6,8 +6,8 @@ use super::change::{Change, Details, Settings, State};
 use super::push::Growth;
 use super::{Id, Priority, Queues, items, key};
 use crate::access::Right;
-use crate::options::{count, positive_duration};
-use crate::units::quoted;
+use crate::options::count;
+use crate::units::{parse_positive_duration, quoted};
 use crate::{Code, Context, Name, Options, Result, Time};
 
 /// About half a millisecond of work.
@@ -31,7 +31,7 @@ pub fn configure(context: &mut Context<'_>, name: &Name<'_>, options: &mut Optio
     let mut settings = queues.get(name).map(|queue| queue.settings.clone()).unwrap_or_default();
     update(&mut settings.max_attempts, options, "max_attempts", count)?;
     update(&mut settings.max_length, options, "max_length", count)?;
-    update(&mut settings.ttl_ms, options, "ttl", |text| Ok((Time(0) + positive_duration(text)?).0))?;
+    update(&mut settings.ttl_ms, options, "ttl", |text| Ok((Time(0) + parse_positive_duration(text)?).0))?;
     update(&mut settings.dead_letter, options, "dead_letter", |text| match Name::new(text) {
         Ok(dead_letter) if dead_letter == *name => Err("a queue cannot take its own dead letters".into()),
         named => named.map(|name| name.owned()).map_err(|refusal| refusal.message),

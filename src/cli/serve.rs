@@ -1,0 +1,184 @@
+//! Putting a server together from its options.
+
+use std::hash::{BuildHasher, RandomState};
+use std::io::{self, ErrorKind};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hopperq_router::Handler;
+use hopperq_router::access::{Right, Tokens};
+use hopperq_router::host::{Store, Structures};
+use hopperq_router::units::{parse_positive_duration, parse_size};
+
+use super::arguments::{Arguments, Flag, environment};
+use crate::engine::{Engine, Limits};
+use crate::journal::disk::Directory;
+use crate::journal::{self, Journal};
+use crate::reactor::{Reactor, wall_clock};
+
+pub const FLAGS: &[Flag] = &[
+    Flag { name: "bind", value: "ADDR", help: "IP addresses to listen on (127.0.0.1 and ::1)" },
+    Flag { name: "port", value: "N", help: "0 picks a free one (3443)" },
+    Flag { name: "data-dir", value: "DIR", help: "where the state is kept (./hopperq-data)" },
+    Flag { name: "tokens", value: "FILE", help: "lines of TOKEN RIGHTS [PREFIX]; reread on SIGHUP" },
+    Flag { name: "open", value: "", help: "serve beyond loopback with no token" },
+    Flag { name: "snapshot-every", value: "N", help: "also take a snapshot every N transactions" },
+    Flag { name: "max-message", value: "SIZE", help: "the largest body (1MiB)" },
+    Flag { name: "max-connections", value: "N", help: "(100000)" },
+    Flag { name: "max-buffered", value: "SIZE", help: "unfinished requests and unsent replies (256MiB)" },
+    Flag { name: "max-memory", value: "SIZE", help: "indexes and filters (4GiB)" },
+    Flag { name: "max-disk", value: "SIZE", help: "the data directory (all that is free)" },
+    Flag { name: "request-timeout", value: "TIME", help: "for a request left half sent (60s)" },
+    Flag { name: "peer-timeout", value: "TIME", help: "for a client that acknowledges nothing (30s)" },
+];
+
+/// Keeps a frame's length, which is 32 bits, far from its limit.
+const LARGEST_MAX_MESSAGE: u64 = 256 << 20;
+const SMALLEST_MAX_DISK: u64 = 1 << 20;
+
+pub fn serve<H: Handler>(arguments: &Arguments, structures: Structures, handler: H) -> Result<(), String> {
+    let (limits, config, tokens) = (limits(arguments)?, journal_config(arguments)?, tokens(arguments)?);
+    let peer_timeout =
+        arguments.parsed("peer-timeout", parse_positive_duration)?.unwrap_or(Duration::from_secs(30));
+    let mut reactor = Reactor::new(peer_timeout).map_err(|error| format!("cannot start: {error}"))?;
+    let addresses = listen(&mut reactor, arguments, tokens.is_guarded())?;
+
+    let mut store = Store::new(structures, random());
+    store.tokens = tokens;
+    let path = data_directory(arguments)?;
+    let journal = Directory::create(&path)
+        .and_then(|directory| Journal::open(Arc::new(directory), config, &mut store, random()))
+        .map_err(|error| match error.kind() {
+            ErrorKind::InvalidData | ErrorKind::Unsupported => error.to_string(),
+            _ => format!(
+                "cannot use the data directory {}: {error}; choose another with --data-dir",
+                path.display()
+            ),
+        })?;
+    let mut engine = Engine::new(store, journal, handler, limits, wall_clock());
+
+    addresses.iter().for_each(|address| log::info!("listening on {address}"));
+    let served = reactor.run(&mut engine, |engine| match self::tokens(arguments) {
+        Ok(tokens) => {
+            engine.set_tokens(tokens);
+            log::info!("reloaded");
+        }
+        Err(fault) => log::error!("keeping the old tokens: {fault}"),
+    });
+    // Freeing a large index takes time, and the process is about to end.
+    std::mem::forget(engine);
+    served.map_err(|error| format!("{error}; stopping, so that nothing unsafe is acknowledged"))
+}
+
+pub fn data_directory(arguments: &Arguments) -> Result<PathBuf, String> {
+    Ok(arguments.text("data-dir")?.unwrap_or_else(|| "hopperq-data".into()).into())
+}
+
+impl Arguments {
+    /// The addresses given to `--bind`. None means loopback.
+    pub fn bind_addresses(&self) -> Result<Vec<IpAddr>, String> {
+        let parse = |text: &String| match text.trim_matches(['[', ']']) {
+            "localhost" => Ok(Ipv4Addr::LOCALHOST.into()),
+            address => address
+                .parse()
+                .map_err(|_| format!("--bind: {text:?} is not an IP address; a port goes in --port")),
+        };
+        self.list("bind")?.iter().map(parse).collect()
+    }
+}
+
+fn listen(reactor: &mut Reactor, arguments: &Arguments, has_tokens: bool) -> Result<Vec<SocketAddr>, String> {
+    let parse_port =
+        |text: &str| text.trim().parse().map_err(|_| format!("{text:?} is not a port from 0 to 65535"));
+    let asked_port = arguments.parsed("port", parse_port)?.unwrap_or(3443);
+    let given = arguments.bind_addresses()?;
+    if let Some(exposed) = given.iter().find(|address| !address.is_loopback())
+        && !has_tokens
+        && !arguments.switch("open")?
+    {
+        return Err(format!(
+            "anyone who can reach {exposed} could read and delete everything; \
+             set a token (HOPPERQ_TOKEN or --tokens FILE), or pass --open"
+        ));
+    }
+    let loopback = [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()];
+    let mut bound: Vec<SocketAddr> = Vec::new();
+    for &ip in if given.is_empty() { &loopback[..] } else { &given } {
+        let address = SocketAddr::new(ip, bound.first().map_or(asked_port, SocketAddr::port));
+        match reactor.listen(address) {
+            Ok(address) => bound.push(address),
+            // ::1 is a courtesy, but another server on it would silently get the clients that ask for localhost.
+            Err(error) if given.is_empty() && ip.is_ipv6() && (asked_port == 0 || !is_in_use(&error)) => {}
+            Err(error) if is_in_use(&error) => {
+                return Err(format!(
+                    "{address} is already in use; stop what is listening there, or choose another --port"
+                ));
+            }
+            Err(error) => {
+                return Err(format!("cannot listen on {address}: {error}; check --bind and --port"));
+            }
+        }
+    }
+    Ok(bound)
+}
+
+fn is_in_use(error: &io::Error) -> bool {
+    error.kind() == ErrorKind::AddrInUse
+}
+
+fn tokens(arguments: &Arguments) -> Result<Tokens, String> {
+    let read = |path: &str| {
+        let text = std::fs::read_to_string(path).map_err(|error| format!("cannot read {path}: {error}"))?;
+        Tokens::parse(&text).map_err(|fault| format!("{path}, {fault}"))
+    };
+    let mut tokens = arguments.parsed("tokens", read)?.unwrap_or_default();
+    if let Some(token) = environment("token")? {
+        if token.trim().is_empty() {
+            return Err("HOPPERQ_TOKEN holds only spaces".into());
+        }
+        tokens.grant(token.trim(), Right::Admin, "");
+    }
+    Ok(tokens)
+}
+
+fn limits(arguments: &Arguments) -> Result<Limits, String> {
+    let default = Limits::default();
+    let size = |name, default: u64, allowed: std::ops::RangeInclusive<u64>| {
+        arguments.parsed(name, |text| size_within(text, allowed)).map(|size| size.unwrap_or(default))
+    };
+    let max_message = size("max-message", default.max_message_bytes as u64, 1..=LARGEST_MAX_MESSAGE)?;
+    // Half is for input, and the largest request must fit there with room to spare.
+    let least_buffered = (4 * max_message).max(1 << 20);
+    let max_buffered = least_buffered.max(default.max_buffered_bytes as u64);
+    Ok(Limits {
+        max_message_bytes: max_message as usize,
+        max_connections: arguments.count("max-connections")?.unwrap_or(default.max_connections),
+        max_buffered_bytes: size("max-buffered", max_buffered, least_buffered..=u64::MAX)? as usize,
+        max_memory_bytes: size("max-memory", default.max_memory_bytes, 1..=u64::MAX)?,
+        request_timeout: arguments
+            .parsed("request-timeout", parse_positive_duration)?
+            .unwrap_or(default.request_timeout),
+    })
+}
+
+fn journal_config(arguments: &Arguments) -> Result<journal::Config, String> {
+    let max_disk = arguments.parsed("max-disk", |text| size_within(text, SMALLEST_MAX_DISK..=u64::MAX))?;
+    Ok(journal::Config {
+        max_disk_bytes: max_disk.unwrap_or(u64::MAX),
+        snapshot_every: arguments.count("snapshot-every")?,
+    })
+}
+
+fn size_within(text: &str, allowed: std::ops::RangeInclusive<u64>) -> Result<u64, String> {
+    match parse_size(text)? {
+        size if size < *allowed.start() => Err(format!("it must be at least {} bytes", allowed.start())),
+        size if size > *allowed.end() => Err(format!("it can be at most {} bytes", allowed.end())),
+        size => Ok(size),
+    }
+}
+
+pub fn random() -> u64 {
+    RandomState::new().hash_one(())
+}

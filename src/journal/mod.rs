@@ -1,0 +1,296 @@
+//! The state on disk: a snapshot, and a log of the changes since. It knows no structure in particular.
+//!
+//! Every byte ever logged has an address. Bodies stay where they were logged and are referred to by it.
+
+pub mod disk;
+
+pub(crate) mod bodies;
+mod compaction;
+pub(crate) mod files;
+pub(crate) mod frame;
+pub(crate) mod reader;
+pub(crate) mod recovery;
+mod reserve;
+mod schedule;
+mod snapshot;
+mod space;
+mod worker;
+mod writer;
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use hopperq_router::Time;
+use hopperq_router::host::{Store, Structures};
+
+use bodies::BodyReader;
+use disk::Disk;
+use files::{BodyFile, Manifest};
+use frame::{FRAME_HEADER_BYTES, Stamp};
+use schedule::Schedule;
+use snapshot::{Order, Snapshotter};
+use space::{LastSnapshot, Space, Usage};
+use worker::Worker;
+use writer::{Segment, Writer};
+
+/// The descriptors that the journal may hold at once: those it reads bodies from, the directory, the
+/// reserve, two segments during a roll, and a snapshot, a pack and its source.
+pub const DESCRIPTORS: usize = bodies::OPEN_FILES + 7;
+/// How long after the last change the log counts as idle.
+const IDLE_AFTER: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Config {
+    pub max_disk_bytes: u64,
+    /// Take a snapshot after this many transactions, beside those taken to reclaim space.
+    pub snapshot_every: Option<u64>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Config { max_disk_bytes: u64::MAX, snapshot_every: None }
+    }
+}
+
+pub struct Journal {
+    pub(crate) bodies: BodyReader,
+    writer: Worker<Writer>,
+    space: Space,
+    schedule: Schedule,
+    /// The last frame made, and the address after it.
+    stamp: Stamp,
+    address: u64,
+    synced: u64,
+    /// The segment that the writer has reached.
+    written_segment: u64,
+    unwritten_bytes: u64,
+    last_sync: Duration,
+    /// When to do what waits for a quiet moment.
+    idle_at: Time,
+    is_full: bool,
+    /// A large payload's buffer, kept to be filled again.
+    spare: Vec<u8>,
+}
+
+impl Journal {
+    /// Recovers the state into `store`. `salt` must be random; only a new directory uses it.
+    pub fn open(disk: Arc<dyn Disk>, config: Config, store: &mut Store, salt: u64) -> io::Result<Journal> {
+        let recovered = recovery::recover(&*disk, &mut store.structures)?;
+        let last_snapshot = recovered.as_ref().map_or_else(LastSnapshot::default, |it| it.last_snapshot);
+        let space = Space::new(Arc::clone(&disk), config.max_disk_bytes, last_snapshot)?;
+        let snapshotter = Snapshotter {
+            disk: Arc::clone(&disk),
+            reserve: Arc::clone(&space.reserve),
+            salt: recovered.as_ref().map_or(salt, |it| it.salt),
+            segment_bytes: space.segment_bytes,
+            log_reserve_bytes: space.slack_bytes() / 4,
+        };
+        let (segment, files, stamp, generation) = match recovered {
+            None => {
+                let segment = Segment::create(&*disk, &space.reserve, salt, 0)?;
+                let state = Structures::default();
+                snapshotter.take(Order {
+                    state,
+                    address: 0,
+                    manifest: Manifest::default(),
+                    pack_budget_bytes: 0,
+                })?;
+                (segment, vec![BodyFile::segment(0, 0)], Stamp::default(), 0)
+            }
+            Some(recovered) => {
+                (resume(&*disk, &recovered)?, recovered.files, recovered.stamp, recovered.generation)
+            }
+        };
+        let tail = files.last().expect("the log has a segment");
+        let (address, written_segment) = (tail.end, tail.start);
+        let reserve = Arc::clone(&space.reserve);
+        let writer =
+            Writer::new(Arc::clone(&disk), reserve, snapshotter.salt, space.segment_bytes, segment, stamp);
+        store.ledger.batch.restart(address + FRAME_HEADER_BYTES as u64, Vec::new());
+        Ok(Journal {
+            bodies: BodyReader::new(disk, files),
+            writer: Worker::new(writer),
+            space,
+            schedule: Schedule::new(snapshotter, generation, config.snapshot_every),
+            stamp,
+            address,
+            synced: stamp.index,
+            written_segment,
+            unwritten_bytes: 0,
+            last_sync: Duration::ZERO,
+            idle_at: Time::default(),
+            is_full: false,
+            spare: Vec::new(),
+        })
+    }
+
+    /// Moves the disk work to threads, which call `notify` when there is something to collect.
+    pub fn spawn(&mut self, notify: impl Fn() + Clone + Send + 'static) -> io::Result<()> {
+        self.writer.spawn("log", notify.clone())?;
+        self.schedule.worker.spawn("snapshot", notify)
+    }
+
+    /// Writes and syncs on this thread. False if there was nothing to do.
+    pub fn write_here(&self) -> bool {
+        self.writer.run_here()
+    }
+
+    /// Has the log's thread write and sync.
+    pub fn write_in_background(&self) {
+        self.writer.stir();
+    }
+
+    /// Does the waiting snapshot work on this thread. False if there was none.
+    pub fn snapshot_here(&self) -> bool {
+        self.schedule.worker.run_here()
+    }
+
+    /// The index of the last frame made.
+    pub fn index(&self) -> u64 {
+        self.stamp.index
+    }
+
+    /// The index up to which the log is on disk.
+    pub fn synced(&self) -> u64 {
+        self.synced
+    }
+
+    /// The time of the last frame.
+    pub fn time(&self) -> Time {
+        self.stamp.time
+    }
+
+    pub fn unwritten_bytes(&self) -> u64 {
+        self.unwritten_bytes
+    }
+
+    pub fn last_sync(&self) -> Duration {
+        self.last_sync
+    }
+
+    pub fn next_due(&self) -> Time {
+        self.idle_at
+    }
+
+    /// Learns what the disk has finished. An error means that nothing more may be acknowledged.
+    pub fn collect(&mut self, store: &mut Store) -> io::Result<()> {
+        while let Some(written) = self.writer.take_done() {
+            let failed = |error: io::Error| {
+                io::Error::new(error.kind(), format!("cannot write or sync the log: {error}"))
+            };
+            let written = written.map_err(failed)?;
+            for (_, payload) in self.bodies.unwritten.drain(..(written.synced - self.synced) as usize) {
+                self.unwritten_bytes -= (FRAME_HEADER_BYTES + payload.len()) as u64;
+                if payload.len() > self.spare.capacity() && payload.is_unique() {
+                    self.spare = payload.into();
+                }
+            }
+            (self.synced, self.written_segment, self.last_sync) =
+                (written.synced, written.segment, written.elapsed);
+        }
+        self.collect_snapshot(store)
+    }
+
+    /// Tells the store how much it may add to the disk.
+    pub fn admit(&mut self, store: &mut Store) -> io::Result<()> {
+        let file_bytes = || self.bodies.files.iter().map(BodyFile::bytes).sum();
+        let room = self.space.room(self.usage(store), store.ledger.now, file_bytes)?;
+        if std::mem::replace(&mut self.is_full, room == 0) != self.is_full {
+            match self.is_full {
+                true => log::warn!("the disk is full: refusing writes until there is room"),
+                false => log::info!("there is room on the disk again"),
+            }
+        }
+        store.ledger.room.disk_bytes = room;
+        Ok(())
+    }
+
+    /// Makes the turn's changes, which came from this many transactions, into a frame for the writer.
+    pub fn seal(&mut self, store: &mut Store, transactions: u64) {
+        let (now, payload_bytes) = (store.ledger.now, store.ledger.batch.records().len());
+        let is_idle = payload_bytes == 0 && now >= self.idle_at;
+        if payload_bytes > 0 {
+            let start = self.address + FRAME_HEADER_BYTES as u64;
+            self.address = start + payload_bytes as u64;
+            let next = self.address + FRAME_HEADER_BYTES as u64;
+            let payload = Bytes::from(store.ledger.batch.restart(next, self.next_buffer(payload_bytes)));
+            self.stamp = Stamp { index: self.stamp.index + 1, time: now, ..self.stamp };
+            self.unwritten_bytes += (FRAME_HEADER_BYTES + payload_bytes) as u64;
+            self.bodies.unwritten.push_back((start, payload.clone()));
+            self.writer.submit(writer::Job::Frame(self.stamp, payload));
+            self.idle_at = now + IDLE_AFTER;
+            self.tail().end = self.address;
+            if self.tail().bytes() >= self.space.segment_bytes {
+                self.roll();
+            }
+        } else if is_idle {
+            self.writer.submit(writer::Job::Mark);
+            store.ledger.batch.restart(self.address + FRAME_HEADER_BYTES as u64, Vec::new());
+            (self.idle_at, self.spare) = (Time::NEVER, Vec::new());
+        }
+        self.consider_snapshot(store, transactions);
+    }
+
+    /// Syncs everything and records that it did. A snapshot under way is finished first.
+    pub fn close(&mut self, store: &mut Store) -> io::Result<()> {
+        self.seal(store, 0);
+        self.writer.submit(writer::Job::Mark);
+        self.write_here();
+        loop {
+            self.collect(store)?;
+            if !self.snapshot_here() && !self.schedule.is_busy() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Small frames can pile up by the thousand behind a slow sync, so only large ones reuse a large buffer.
+    fn next_buffer(&mut self, last_payload_bytes: usize) -> Vec<u8> {
+        match self.spare.capacity() {
+            spare if (last_payload_bytes..=last_payload_bytes * 4).contains(&spare) => {
+                std::mem::take(&mut self.spare)
+            }
+            _ => Vec::with_capacity(last_payload_bytes + last_payload_bytes / 4),
+        }
+    }
+
+    fn tail(&mut self) -> &mut BodyFile {
+        self.bodies.files.last_mut().expect("the log has a segment")
+    }
+
+    fn roll(&mut self) {
+        if self.tail().start < self.address {
+            self.bodies.files.push(BodyFile::segment(self.address, self.address));
+            self.writer.submit(writer::Job::Roll(self.address));
+        }
+    }
+
+    fn usage(&self, store: &Store) -> Usage {
+        Usage {
+            address: self.address,
+            unwritten_bytes: self.unwritten_bytes,
+            footprint: store.structures.footprint(),
+        }
+    }
+}
+
+/// Clears away what a crash left, and opens the last segment for writing.
+fn resume(disk: &dyn Disk, recovered: &recovery::Recovered) -> io::Result<Segment> {
+    let tail = recovered.files.last().expect("the log has a segment");
+    if recovered.torn_bytes > 0 {
+        let (path, offset) = (disk.path(&tail.name()), recovered.link.offset);
+        log::warn!(
+            "cut {} bytes of an unacknowledged write from {path} at offset {offset}",
+            recovered.torn_bytes
+        );
+    }
+    // After a kill, the snapshot's rename or the last seal may be only in the page cache.
+    disk.sync()?;
+    if let [.., previous, _] = &recovered.files[..] {
+        disk.open(&previous.name(), disk::Mode::Write)?.sync()?;
+    }
+    recovered.strays.iter().try_for_each(|name| disk.remove(name))?;
+    Segment::resume(disk, tail, recovered.link)
+}

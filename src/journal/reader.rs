@@ -1,0 +1,127 @@
+//! Reading a file's frames in order.
+
+use std::io;
+
+use super::disk::{Disk, DiskFile, Mode};
+use super::frame::{FILE_HEADER_BYTES, FRAME_HEADER_BYTES, FileHeader, FileKind, FrameHeader, Link};
+
+/// Few enough system calls, and still within the processor's cache when the frames are checked and applied.
+const READ_AHEAD_BYTES: usize = 256 << 10;
+
+pub struct FrameReader {
+    file: Box<dyn DiskFile>,
+    path: String,
+    pub size: u64,
+    pub header: FileHeader,
+    /// Where the next frame should be.
+    pub link: Link,
+    window: Vec<u8>,
+    window_offset: u64,
+}
+
+impl FrameReader {
+    pub fn open(disk: &dyn Disk, name: &str, kind: FileKind) -> io::Result<FrameReader> {
+        let path = disk.path(name);
+        let file = disk.open(name, Mode::Read).map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound => damage(&path, 0, "the file is missing"),
+            _ => error,
+        })?;
+        let (size, mut bytes) = (file.size()?, [0; FILE_HEADER_BYTES]);
+        if size >= bytes.len() as u64 {
+            file.read(&mut bytes, 0)?;
+        }
+        let header = FileHeader::decode(&bytes, kind)
+            .map_err(|error| io::Error::new(error.kind(), format!("{path}: {error}")))?
+            .ok_or_else(|| damage(&path, 0, "its header is not sound"))?;
+        Ok(FrameReader {
+            file,
+            path,
+            size,
+            header,
+            link: header.first_link(),
+            window: Vec::new(),
+            window_offset: 0,
+        })
+    }
+
+    /// Opens a file whose header must be this one.
+    pub fn expect(disk: &dyn Disk, name: &str, header: FileHeader) -> io::Result<FrameReader> {
+        let reader = FrameReader::open(disk, name, header.kind)?;
+        if reader.header != header {
+            return Err(
+                reader.damage(0, "it belongs to another place in the log or to another data directory")
+            );
+        }
+        Ok(reader)
+    }
+
+    /// The next frame with its payload, or `None` where the chain ends or breaks.
+    pub fn next_frame(&mut self) -> io::Result<Option<(FrameHeader, &[u8])>> {
+        let link = self.link;
+        let Some(header) = self.header_at(link)? else { return Ok(None) };
+        let (start, length) = (link.offset + FRAME_HEADER_BYTES as u64, header.payload_bytes as usize);
+        if self.bytes(start, length)?.is_none_or(|payload| link.checksum(payload) != header.payload_checksum)
+        {
+            return Ok(None);
+        }
+        self.link = link.after(&header);
+        Ok(self.bytes(start, length)?.map(|payload| (header, payload)))
+    }
+
+    /// The first sound header at or after `offset`, with its place. Its payload is not checked.
+    pub fn find_header(&mut self, offset: u64) -> io::Result<Option<(FrameHeader, Link)>> {
+        for link in (offset..self.size).map({
+            let link = self.link;
+            move |offset| link.at(offset)
+        }) {
+            if let Some(header) = self.header_at(link)? {
+                return Ok(Some((header, link)));
+            }
+        }
+        Ok(None)
+    }
+
+    /// How many bytes follow the chain's end, not counting the zeros that were written ahead.
+    pub fn leftover_bytes(&mut self) -> io::Result<usize> {
+        let rest = self.bytes(self.link.offset, (self.size - self.link.offset) as usize)?.unwrap_or_default();
+        Ok(rest.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1))
+    }
+
+    pub fn damage(&self, offset: u64, fault: &str) -> io::Error {
+        damage(&self.path, offset, fault)
+    }
+
+    pub fn path(&self) -> &str {
+        &self.path
+    }
+
+    fn header_at(&mut self, link: Link) -> io::Result<Option<FrameHeader>> {
+        Ok(self.bytes(link.offset, FRAME_HEADER_BYTES)?.and_then(|bytes| link.header(bytes.first_chunk()?)))
+    }
+
+    /// `None` if the file ends first.
+    fn bytes(&mut self, offset: u64, length: usize) -> io::Result<Option<&[u8]>> {
+        let end = offset + length as u64;
+        if end > self.size {
+            return Ok(None);
+        }
+        if offset < self.window_offset || end > self.window_offset + self.window.len() as u64 {
+            let ahead = if length < READ_AHEAD_BYTES / 4 && length != FRAME_HEADER_BYTES {
+                READ_AHEAD_BYTES
+            } else {
+                length + 4096
+            };
+            self.window.resize(ahead.min((self.size - offset) as usize), 0);
+            self.file.read(&mut self.window, offset)?;
+            self.window_offset = offset;
+        }
+        Ok(Some(&self.window[(offset - self.window_offset) as usize..][..length]))
+    }
+}
+
+/// The error for stored data that is not as it was written.
+pub fn damage(path: &str, offset: u64, fault: &str) -> io::Error {
+    let message =
+        format!("{path} is damaged at offset {offset}: {fault}; restore a backup, or run `hopperq repair`");
+    io::Error::new(io::ErrorKind::InvalidData, message)
+}

@@ -1,0 +1,153 @@
+//! Rebuilding the state from a data directory. Nothing here writes to it.
+//!
+//! | Found | Meaning |
+//! |---|---|
+//! | no snapshot, and no frame in any file | a new directory |
+//! | a broken frame that nothing declares synced | a torn tail: the log ends before it |
+//! | a segment with no frames after an unsealed one | a roll that did not finish |
+//! | a file that the snapshot does not need | left by a snapshot, before or after it was published |
+//! | anything else that is missing, broken or out of place | damage: refused |
+
+use std::io;
+
+use hopperq_router::host::{ReplayError, Structures};
+
+use super::disk::{Disk, Mode};
+use super::files::{self, BodyFile, Manifest, SNAPSHOT, UNFINISHED_SNAPSHOT};
+use super::frame::{FILE_HEADER_BYTES, FRAME_HEADER_BYTES, FileKind, FrameKind, Link, Stamp};
+use super::reader::{FrameReader, damage};
+use super::space::LastSnapshot;
+
+pub struct Recovered {
+    pub salt: u64,
+    pub generation: u64,
+    pub last_snapshot: LastSnapshot,
+    /// The last frame.
+    pub stamp: Stamp,
+    /// In order of address. The last is the segment to go on in, at `link`.
+    pub files: Vec<BodyFile>,
+    pub link: Link,
+    /// How many bytes of an unfinished write follow `link`.
+    pub torn_bytes: usize,
+    /// Files of ours that nothing needs.
+    pub strays: Vec<String>,
+}
+
+/// Applies the snapshot and the log to `structures`. `None` for a directory that has never held anything.
+pub fn recover(disk: &dyn Disk, structures: &mut Structures) -> io::Result<Option<Recovered>> {
+    let mut names = disk.list()?;
+    if !names.iter().any(|name| name == SNAPSHOT) {
+        for name in names.iter().filter(|name| files::is_body_file(name)) {
+            if files::segment_address(name) != Some(0) || has_frames(disk, name)? {
+                return Err(damage(&disk.path(SNAPSHOT), 0, "the file is missing"));
+            }
+        }
+        return Ok(None);
+    }
+
+    let mut reader = FrameReader::open(disk, SNAPSHOT, FileKind::Snapshot)?;
+    let Manifest { generation, mut stamp, mut files } = load_snapshot(&mut reader, structures)?;
+    let (salt, mut address) = (reader.header.salt, reader.header.address);
+    let last_snapshot = LastSnapshot { address, bytes: reader.size, footprint: structures.footprint() };
+    files.iter_mut().try_for_each(|file| file.load(disk, salt))?;
+
+    loop {
+        let mut segment = BodyFile::segment(address, address);
+        reader = FrameReader::expect(disk, &segment.name(), segment.header(salt))?;
+        let is_sealed = replay_segment(&mut reader, structures, &mut stamp)?;
+        address += reader.link.offset - FILE_HEADER_BYTES as u64;
+        segment.end = address;
+        files.push(segment);
+        if !is_sealed {
+            break;
+        }
+    }
+    let link = reader.link;
+    let tail_start = files.last().map_or(0, |tail| tail.start);
+    for name in
+        names.iter().filter(|name| files::segment_address(name).is_some_and(|start| start > tail_start))
+    {
+        if has_frames(disk, name)? {
+            return Err(
+                reader.damage(link.offset, &format!("the log breaks off here, yet goes on in {name}"))
+            );
+        }
+    }
+    let torn_bytes = check_tail(&mut reader, stamp)?;
+
+    let needed: std::collections::HashSet<_> = files.iter().map(BodyFile::name).collect();
+    names.retain(|name| name == UNFINISHED_SNAPSHOT || (files::is_body_file(name) && !needed.contains(name)));
+    Ok(Some(Recovered { salt, generation, last_snapshot, stamp, files, link, torn_bytes, strays: names }))
+}
+
+fn has_frames(disk: &dyn Disk, name: &str) -> io::Result<bool> {
+    Ok(disk.open(name, Mode::Read)?.size()? > FILE_HEADER_BYTES as u64)
+}
+
+fn load_snapshot(reader: &mut FrameReader, structures: &mut Structures) -> io::Result<Manifest> {
+    loop {
+        let offset = reader.link.offset;
+        let loaded = match reader.next_frame()? {
+            Some((header, records)) if header.kind == FrameKind::Changes => structures.replay(records, 0),
+            Some((header, payload)) if header.kind == FrameKind::Manifest => {
+                match postcard::from_bytes(payload) {
+                    Ok(manifest) => return Ok(manifest),
+                    Err(_) => Err(ReplayError::Malformed),
+                }
+            }
+            _ => return Err(reader.damage(offset, "a frame is cut short or fails its checksum")),
+        };
+        loaded.map_err(|error| unreadable(reader, offset, &error))?;
+    }
+}
+
+/// Leaves the reader after the last frame of changes, and says whether a seal follows it.
+fn replay_segment(
+    reader: &mut FrameReader,
+    structures: &mut Structures,
+    stamp: &mut Stamp,
+) -> io::Result<bool> {
+    loop {
+        let link = reader.link;
+        let address =
+            reader.header.address + link.offset + FRAME_HEADER_BYTES as u64 - FILE_HEADER_BYTES as u64;
+        match reader.next_frame()? {
+            Some((header, _))
+                if header.stamp.index != stamp.index + u64::from(header.kind == FrameKind::Changes) =>
+            {
+                return Err(reader.damage(link.offset, "a frame is out of sequence"));
+            }
+            Some((header, records)) if header.kind == FrameKind::Changes => {
+                structures
+                    .replay(records, address)
+                    .map_err(|error| unreadable(reader, link.offset, &error))?;
+                *stamp = header.stamp;
+            }
+            end => {
+                let is_sealed = end.is_some_and(|(header, _)| header.kind == FrameKind::Seal);
+                reader.link = link;
+                return Ok(is_sealed && link.offset > FILE_HEADER_BYTES as u64);
+            }
+        }
+    }
+}
+
+/// Makes sure that what follows the last whole frame was never synced, and says how much of it there is.
+fn check_tail(reader: &mut FrameReader, last: Stamp) -> io::Result<usize> {
+    let (end, mut mark_bytes) = (reader.link.offset, 0);
+    let mut offset = end;
+    while let Some((header, link)) = reader.find_header(offset)? {
+        if header.synced > last.index {
+            return Err(reader.damage(end, "a frame that had been synced fails its checksum"));
+        }
+        if link.offset == end && header.kind == FrameKind::Mark {
+            mark_bytes = FRAME_HEADER_BYTES;
+        }
+        offset = link.offset + 1;
+    }
+    Ok(Some(reader.leftover_bytes()?).filter(|&bytes| bytes > mark_bytes).unwrap_or(0))
+}
+
+fn unreadable(reader: &FrameReader, offset: u64, error: &ReplayError) -> io::Error {
+    io::Error::new(io::ErrorKind::Unsupported, format!("{} at offset {offset}: {error}", reader.path()))
+}

@@ -1,0 +1,120 @@
+//! The life of a snapshot: frozen at a frame's end, written once that frame is safe, then put to use.
+
+use std::io;
+use std::time::Duration;
+
+use hopperq_router::host::{Signal, Store};
+use hopperq_router::{Code, Time};
+
+use super::Journal;
+use super::files::Manifest;
+use super::reserve::is_full;
+use super::snapshot::{Job, Order, Snapshotter, Taken};
+use super::space::LastSnapshot;
+use super::worker::Worker;
+
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+
+pub struct Schedule {
+    pub worker: Worker<Snapshotter>,
+    generation: u64,
+    every: Option<u64>,
+    transactions_since: u64,
+    /// Frozen, and waiting for the log to be synced that far.
+    waiting: Option<Box<Order>>,
+    /// What will be the last snapshot if the one under way succeeds.
+    under_way: Option<LastSnapshot>,
+    not_before: Time,
+}
+
+impl Schedule {
+    pub fn new(snapshotter: Snapshotter, generation: u64, every: Option<u64>) -> Schedule {
+        let worker = Worker::new(snapshotter);
+        Schedule {
+            worker,
+            generation,
+            every,
+            transactions_since: 0,
+            waiting: None,
+            under_way: None,
+            not_before: Time(0),
+        }
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.under_way.is_some()
+    }
+
+    fn submit(&self, job: Job) {
+        self.worker.submit(job);
+        self.worker.stir();
+    }
+}
+
+impl Journal {
+    /// Called between frames only.
+    pub(super) fn consider_snapshot(&mut self, store: &mut Store, transactions: u64) {
+        self.schedule.transactions_since += transactions;
+        if self.schedule.is_busy() {
+            return;
+        }
+        let (usage, schedule) = (self.usage(store), &self.schedule);
+        let is_due = schedule.every.is_some_and(|every| schedule.transactions_since >= every)
+            || (!store.stopping
+                && self.space.wants_snapshot(usage, self.is_full, self.idle_at == Time::NEVER));
+        if !(store.saves.wanted || (is_due && store.ledger.now >= schedule.not_before)) {
+            return;
+        }
+        self.roll();
+        store.saves.wanted = false;
+        store.saves.started += 1;
+        self.schedule.transactions_since = 0;
+        self.schedule.generation += 1;
+        let files = self.bodies.files[..self.bodies.files.len() - 1].to_vec();
+        self.schedule.under_way =
+            Some(LastSnapshot { address: self.address, bytes: 0, footprint: usage.footprint });
+        self.schedule.waiting = Some(Box::new(Order {
+            state: store.structures.clone(),
+            address: self.address,
+            manifest: Manifest { generation: self.schedule.generation, stamp: self.stamp, files },
+            pack_budget_bytes: self.space.pack_budget(usage.footprint),
+        }));
+        self.start_waiting_snapshot();
+    }
+
+    fn start_waiting_snapshot(&mut self) {
+        if let Some(order) = self.schedule.waiting.take_if(|order| order.address <= self.written_segment) {
+            self.schedule.submit(Job::Take(order));
+        }
+    }
+
+    pub(super) fn collect_snapshot(&mut self, store: &mut Store) -> io::Result<()> {
+        self.start_waiting_snapshot();
+        while let Some(done) = self.schedule.worker.take_done() {
+            self.space.forget_measurement();
+            let Some(outcome) = done else { continue };
+            let snapshot = self.schedule.under_way.take().expect("a snapshot was under way");
+            store.saves.failure = None;
+            match outcome {
+                Ok(Taken { files, bytes }) => {
+                    log::debug!("took a snapshot of {bytes} bytes");
+                    self.space.last_snapshot = LastSnapshot { bytes, ..snapshot };
+                    self.schedule.submit(Job::Remove(self.bodies.replace_files(snapshot.address, files)));
+                }
+                Err(error) if is_full(&error) => {
+                    log::debug!("no room for a snapshot: {error}");
+                    store.saves.failure =
+                        Some(Code::DISK_FULL.because("there is no room for a snapshot; free some space"));
+                    self.schedule.not_before = store.ledger.now + RETRY_AFTER;
+                    self.idle_at = self.idle_at.min(self.schedule.not_before);
+                }
+                Err(error) => {
+                    return Err(io::Error::new(error.kind(), format!("cannot write a snapshot: {error}")));
+                }
+            }
+            store.saves.finished = store.saves.started;
+            store.ledger.signals.push(Signal::Wake(Store::save_key()));
+        }
+        Ok(())
+    }
+}

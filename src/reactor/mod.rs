@@ -1,0 +1,162 @@
+//! The event loop: sockets, signals and clocks, on mio. It drives an [`Engine`] and knows no protocol.
+
+mod socket;
+
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use hopperq_router::{Handler, Time};
+use mio::net::TcpListener;
+use mio::{Events, Interest, Poll, Token, Waker};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook_mio::v1_0::Signals;
+
+use crate::engine::{Clock, Engine, Readiness};
+use crate::journal;
+pub use socket::Tcp;
+
+/// Connections' tokens are their slots, so these count down from the other end.
+const DISK: Token = Token(usize::MAX);
+const SIGNALS: Token = Token(usize::MAX - 1);
+const LISTENERS: Token = Token(usize::MAX - 2);
+
+/// The standard streams, the poller, its waker, the signal pipe, the listeners, and a file being reloaded.
+const OWN_DESCRIPTORS: usize = 14;
+const ACCEPTS_PER_TURN: usize = 256;
+const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+
+pub struct Reactor {
+    poll: Poll,
+    signals: Signals,
+    listeners: Vec<TcpListener>,
+    peer_timeout: Duration,
+    /// How many connections leave the journal the descriptors that it needs. Others wait in the backlog.
+    descriptors: usize,
+}
+
+/// What is known about the listeners' backlogs.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Backlog {
+    Empty,
+    Pending,
+    /// The system refused a connection, and no event will say when it can take one.
+    Refused,
+}
+
+impl Reactor {
+    pub fn new(peer_timeout: Duration) -> io::Result<Reactor> {
+        let limit = getrlimit(Resource::Nofile);
+        let raised = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+        let allowed =
+            if raised.is_ok() { limit.maximum } else { limit.current }.map_or(usize::MAX, |it| it as usize);
+        let descriptors = allowed.saturating_sub(OWN_DESCRIPTORS + journal::DESCRIPTORS).max(1);
+        let (poll, mut signals) = (Poll::new()?, Signals::new([SIGTERM, SIGINT, SIGHUP])?);
+        poll.registry().register(&mut signals, SIGNALS, Interest::READABLE)?;
+        Ok(Reactor { poll, signals, listeners: Vec::new(), peer_timeout, descriptors })
+    }
+
+    /// Gives the address that was bound, which tells the port if 0 was asked for.
+    pub fn listen(&mut self, address: SocketAddr) -> io::Result<SocketAddr> {
+        let mut listener = socket::listen(address, self.peer_timeout)?;
+        self.poll.registry().register(&mut listener, LISTENERS, Interest::READABLE)?;
+        let bound = listener.local_addr();
+        self.listeners.push(listener);
+        bound
+    }
+
+    /// Serves until SIGTERM or SIGINT, calling `reload` on SIGHUP.
+    pub fn run<H: Handler>(
+        mut self,
+        engine: &mut Engine<H, Tcp>,
+        mut reload: impl FnMut(&mut Engine<H, Tcp>),
+    ) -> io::Result<()> {
+        let waker = Arc::new(Waker::new(self.poll.registry(), DISK)?);
+        engine.journal.spawn(move || waker.wake().expect("the poller outlives the disk threads"))?;
+        let (started, mut events, mut backlog) =
+            (Instant::now(), Events::with_capacity(1024), Backlog::Pending);
+        loop {
+            engine.turn(Clock { elapsed: started.elapsed(), wall: wall_clock() })?;
+            if engine.store.stopping && engine.connections() == 0 {
+                return engine.close();
+            }
+            let patience = match backlog {
+                Backlog::Pending if engine.connections() < self.descriptors => Some(Duration::ZERO),
+                Backlog::Refused => Some(engine.patience().map_or(ACCEPT_RETRY, |it| it.min(ACCEPT_RETRY))),
+                _ => engine.patience(),
+            };
+            match self.poll.poll(&mut events, patience) {
+                Err(error) if error.kind() != ErrorKind::Interrupted => return Err(error),
+                _ => {}
+            }
+            for event in &events {
+                match event.token() {
+                    DISK => {}
+                    LISTENERS => backlog = Backlog::Pending,
+                    SIGNALS => self.follow_signals(engine, &mut reload),
+                    Token(slot) => engine.ready(slot, readiness(event)),
+                }
+            }
+            if backlog != Backlog::Empty {
+                backlog = self.accept(engine);
+            }
+        }
+    }
+
+    fn follow_signals<H: Handler>(
+        &mut self,
+        engine: &mut Engine<H, Tcp>,
+        reload: &mut impl FnMut(&mut Engine<H, Tcp>),
+    ) {
+        for signal in self.signals.pending() {
+            if signal == SIGHUP {
+                reload(engine);
+            } else {
+                // Those in the backlog may have sent a request and gone, believing it delivered.
+                self.accept(engine);
+                self.listeners.clear();
+                engine.stop();
+            }
+        }
+    }
+
+    fn accept<H: Handler>(&self, engine: &mut Engine<H, Tcp>) -> Backlog {
+        let mut backlog = Backlog::Empty;
+        for listener in &self.listeners {
+            let mut allowed = 0..ACCEPTS_PER_TURN.min(self.descriptors.saturating_sub(engine.connections()));
+            let stopped = allowed.try_for_each(|_| {
+                let (mut stream, _) = listener.accept()?;
+                self.poll.registry().register(
+                    &mut stream,
+                    Token(engine.next_slot()),
+                    Interest::READABLE | Interest::WRITABLE,
+                )?;
+                engine.accept(Tcp(stream));
+                io::Result::Ok(())
+            });
+            match stopped.map_err(|error| error.kind()) {
+                Err(ErrorKind::WouldBlock) => {}
+                Ok(()) | Err(ErrorKind::ConnectionAborted | ErrorKind::Interrupted) => {
+                    backlog = Backlog::Pending
+                }
+                Err(_) => return Backlog::Refused,
+            }
+        }
+        backlog
+    }
+}
+
+pub fn wall_clock() -> Time {
+    Time(SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_millis() as u64))
+}
+
+fn readiness(event: &mio::event::Event) -> Readiness {
+    Readiness {
+        readable: event.is_readable(),
+        writable: event.is_writable(),
+        hung_up: event.is_read_closed(),
+        broken: event.is_error() || event.is_write_closed(),
+    }
+}
