@@ -1,7 +1,13 @@
 //! The hopperq program. This is the only place that names the built-in structures and routers.
 
+use std::net::IpAddr;
 use std::process::ExitCode;
 
+use hopperq::router::bloom::Bloom;
+use hopperq::router::door::Door;
+use hopperq::router::filters::Filters;
+use hopperq::router::handoff::Handoff;
+use hopperq::router::http::{self, Group, Http};
 use hopperq::router::lines::Lines;
 use hopperq::router::mq::Mq;
 use hopperq::router::queues::{self, Queues};
@@ -10,11 +16,13 @@ use hopperq::{Arguments, Flag, Structures};
 
 const FLAGS: &[Flag] = &[
     Flag { name: "max-queues", value: "N", help: "(1000000)" },
+    Flag { name: "max-filters", value: "N", help: "(10000)" },
     Flag {
         name: "expire-idle",
         value: "TIME",
         help: "drop the messages of a queue unused for this long (never)",
     },
+    Flag { name: "allow-origin", value: "LIST", help: "sites whose pages may use the server; '*' is any" },
     Flag { name: "routers", value: "LIST", help: "which are on (mq,bloom,http)" },
 ];
 
@@ -30,10 +38,11 @@ fn structures(arguments: &Arguments) -> Result<Structures, String> {
         max_queues: arguments.count("max-queues")?.unwrap_or(queues::Config::default().max_queues),
         expire_idle: arguments.parsed("expire-idle", parse_positive_duration)?,
     };
-    Ok(Structures::default().with(Queues::new(queues)))
+    let max_filters = arguments.count("max-filters")?.unwrap_or(Filters::DEFAULT_MAX_FILTERS);
+    Ok(Structures::default().with(Queues::new(queues)).with(Filters::new(max_filters)))
 }
 
-fn handler(arguments: &Arguments) -> Result<Lines, String> {
+fn handler(arguments: &Arguments) -> Result<Door, String> {
     let chosen = arguments.list("routers")?;
     if let Some(unknown) = chosen.iter().find(|name| !ROUTERS.contains(&name.as_str())) {
         return Err(format!("--routers: there is no router {unknown:?}; choose from {}", ROUTERS.join(", ")));
@@ -41,7 +50,16 @@ fn handler(arguments: &Arguments) -> Result<Lines, String> {
     let is_on = |router: &str| chosen.is_empty() || chosen.iter().any(|name| name == router);
     let mut lines = Lines::default();
     if is_on("mq") {
-        lines = lines.with(Mq::default());
+        lines = lines.with(Mq::default()).with(Handoff);
     }
-    Ok(lines)
+    if is_on("bloom") {
+        lines = lines.with(Bloom::default());
+    }
+    let http = http::Config {
+        allowed_origins: arguments.list("allow-origin")?,
+        open: arguments.switch("open")?,
+        loopback_only: arguments.bind_addresses()?.iter().all(IpAddr::is_loopback),
+        groups: Group::ALL.to_vec(),
+    };
+    Ok(Door::new(Some(lines), is_on("http").then(|| Http::new(http))))
 }

@@ -1,1 +1,8 @@
-//! The real binaries, tested from outside.
+//! The real programs, tested from outside. These need only Rust.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod client;
+mod cmd;
+mod worker;
