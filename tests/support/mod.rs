@@ -2,8 +2,10 @@
 #![allow(dead_code, unused_imports)] // Each test program uses a different part.
 
 mod server;
+mod usage;
 mod wire;
 
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 pub use server::{Server, hopperq, refusal};
@@ -20,4 +22,11 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
         assert!(started.elapsed() < PATIENCE, "never happened: {what}");
         std::thread::sleep(Duration::from_millis(5));
     }
+}
+
+/// Runs a program that sets the scene.
+#[track_caller]
+pub fn succeed(command: &mut Command) {
+    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
 }
