@@ -182,4 +182,9 @@ impl Context<'_> {
     pub fn progress(&mut self) -> &mut [u64; 3] {
         &mut self.peer.request.progress
     }
+
+    /// As [`Context::progress`], for notes of any size.
+    pub fn notes(&mut self) -> &mut Option<Box<dyn Any>> {
+        &mut self.peer.request.notes
+    }
 }

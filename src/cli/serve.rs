@@ -16,7 +16,7 @@ use super::arguments::{Arguments, Flag, environment};
 use crate::engine::{Engine, Limits};
 use crate::journal::disk::Directory;
 use crate::journal::{self, Journal};
-use crate::reactor::{Reactor, wall_clock};
+use crate::reactor::{Certificate, Reactor, Transport, wall_clock};
 
 pub const FLAGS: &[Flag] = &[
     Flag { name: "bind", value: "ADDR", help: "IP addresses to listen on (127.0.0.1 and ::1)" },
@@ -24,6 +24,9 @@ pub const FLAGS: &[Flag] = &[
     Flag { name: "data-dir", value: "DIR", help: "where the state is kept (./hopperq-data)" },
     Flag { name: "tokens", value: "FILE", help: "lines of TOKEN RIGHTS [PREFIX]; reread on SIGHUP" },
     Flag { name: "open", value: "", help: "serve beyond loopback with no token" },
+    Flag { name: "tls-cert", value: "FILE", help: "a PEM chain: --port then speaks TLS; reread on SIGHUP" },
+    Flag { name: "tls-key", value: "FILE", help: "its PEM private key" },
+    Flag { name: "tls-port", value: "N", help: "speak TLS here, and leave --port plain" },
     Flag { name: "snapshot-every", value: "N", help: "also take a snapshot every N transactions" },
     Flag { name: "max-message", value: "SIZE", help: "the largest body (1MiB)" },
     Flag { name: "max-connections", value: "N", help: "(100000)" },
@@ -42,8 +45,10 @@ pub fn serve<H: Handler>(arguments: &Arguments, structures: Structures, handler:
     let (limits, config, tokens) = (limits(arguments)?, journal_config(arguments)?, tokens(arguments)?);
     let peer_timeout =
         arguments.parsed("peer-timeout", parse_positive_duration)?.unwrap_or(Duration::from_secs(30));
-    let mut reactor = Reactor::new(peer_timeout).map_err(|error| format!("cannot start: {error}"))?;
-    let addresses = listen(&mut reactor, arguments, tokens.is_guarded())?;
+    let mut reactor = Reactor::new(peer_timeout, certificate(arguments)?)
+        .map_err(|error| format!("cannot start: {error}"))?;
+    refuse_exposure(arguments, &tokens)?;
+    let listening = listen(&mut reactor, arguments)?;
 
     let mut store = Store::new(structures, random());
     store.tokens = tokens;
@@ -59,7 +64,7 @@ pub fn serve<H: Handler>(arguments: &Arguments, structures: Structures, handler:
         })?;
     let mut engine = Engine::new(store, journal, handler, limits, wall_clock());
 
-    addresses.iter().for_each(|address| log::info!("listening on {address}"));
+    listening.iter().for_each(|line| log::info!("{line}"));
     let served = reactor.run(&mut engine, |engine| match self::tokens(arguments) {
         Ok(tokens) => {
             engine.set_tokens(tokens);
@@ -89,35 +94,65 @@ impl Arguments {
     }
 }
 
-fn listen(reactor: &mut Reactor, arguments: &Arguments, has_tokens: bool) -> Result<Vec<SocketAddr>, String> {
-    let parse_port =
-        |text: &str| text.trim().parse().map_err(|_| format!("{text:?} is not a port from 0 to 65535"));
-    let asked_port = arguments.parsed("port", parse_port)?.unwrap_or(3443);
-    let given = arguments.bind_addresses()?;
-    if let Some(exposed) = given.iter().find(|address| !address.is_loopback())
-        && !has_tokens
-        && !arguments.switch("open")?
-    {
-        return Err(format!(
+fn certificate(arguments: &Arguments) -> Result<Option<Certificate>, String> {
+    match (arguments.text("tls-cert")?, arguments.text("tls-key")?) {
+        (Some(chain), Some(key)) => Certificate::load(chain, key).map(Some),
+        (None, None) if arguments.text("tls-port")?.is_none() => Ok(None),
+        _ => Err("TLS needs both --tls-cert and --tls-key".into()),
+    }
+}
+
+fn refuse_exposure(arguments: &Arguments, tokens: &Tokens) -> Result<(), String> {
+    match arguments.bind_addresses()?.iter().find(|address| !address.is_loopback()) {
+        Some(exposed) if !tokens.is_guarded() && !arguments.switch("open")? => Err(format!(
             "anyone who can reach {exposed} could read and delete everything; \
              set a token (HOPPERQ_TOKEN or --tokens FILE), or pass --open"
-        ));
+        )),
+        _ => Ok(()),
     }
+}
+
+/// With a certificate, plain text is served only if TLS is given a port of its own. Gives the lines to log.
+fn listen(reactor: &mut Reactor, arguments: &Arguments) -> Result<Vec<String>, String> {
+    let ports: &[_] = match (arguments.text("tls-cert")?, arguments.text("tls-port")?) {
+        (None, _) => &[("port", Transport::Plain)],
+        (Some(_), None) => &[("port", Transport::Tls)],
+        (Some(_), Some(_)) => &[("port", Transport::Plain), ("tls-port", Transport::Tls)],
+    };
+    let mut lines = Vec::new();
+    for &(option, transport) in ports {
+        let label = if transport == Transport::Tls { "TLS: " } else { "" };
+        let bound = bind(reactor, arguments, option, transport)?;
+        lines.extend(bound.iter().map(|address| format!("{label}listening on {address}")));
+    }
+    Ok(lines)
+}
+
+fn bind(
+    reactor: &mut Reactor,
+    arguments: &Arguments,
+    option: &str,
+    transport: Transport,
+) -> Result<Vec<SocketAddr>, String> {
+    let parse_port =
+        |text: &str| text.trim().parse().map_err(|_| format!("{text:?} is not a port from 0 to 65535"));
+    let asked_port = arguments.parsed(option, parse_port)?.unwrap_or(3443);
+    let given = arguments.bind_addresses()?;
     let loopback = [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()];
     let mut bound: Vec<SocketAddr> = Vec::new();
     for &ip in if given.is_empty() { &loopback[..] } else { &given } {
         let address = SocketAddr::new(ip, bound.first().map_or(asked_port, SocketAddr::port));
-        match reactor.listen(address) {
+        match reactor.listen(address, transport) {
             Ok(address) => bound.push(address),
             // ::1 is a courtesy, but another server on it would silently get the clients that ask for localhost.
             Err(error) if given.is_empty() && ip.is_ipv6() && (asked_port == 0 || !is_in_use(&error)) => {}
             Err(error) if is_in_use(&error) => {
                 return Err(format!(
-                    "{address} is already in use; stop what is listening there, or choose another --port"
+                    "{address} is already in use; stop what is listening there, or choose another --{option}"
                 ));
             }
             Err(error) => {
-                return Err(format!("cannot listen on {address}: {error}; check --bind and --port"));
+                return Err(format!("cannot listen on {address}: {error}; check --bind and --{option}"));
             }
         }
     }

@@ -7,6 +7,8 @@ use hopperq_router::host::{Delivery, Peer};
 use hopperq_router::{Input, Key, Time};
 
 /// A non-blocking byte stream. A read that does not fill the buffer must mean that nothing more has arrived.
+///
+/// A write that would block is repeated later with the same bytes, and perhaps more after them.
 pub trait Socket: Read + Write {
     /// How many of the bytes written the peer's TCP has not acknowledged.
     fn unacknowledged(&mut self) -> usize;
@@ -15,6 +17,16 @@ pub trait Socket: Read + Write {
 
     /// Makes the coming close a reset, so that bytes not yet sent never are.
     fn abort(&mut self);
+
+    /// A handshake is unfinished, which times out as a request left half sent does.
+    fn is_opening(&self) -> bool {
+        false
+    }
+
+    /// A read has work that the poller cannot see: an end of input to report, or a handshake to send.
+    fn wants_another_read(&self) -> bool {
+        false
+    }
 }
 
 /// What the poller has seen on a socket.
@@ -130,7 +142,8 @@ impl<H, S: Socket> Connection<H, S> {
         match self.socket.read(scratch) {
             Ok(0) => self.peer.input_ended = true,
             Ok(count) => {
-                self.readiness.readable = count == scratch.len() || self.readiness.hung_up;
+                self.readiness.readable =
+                    count == scratch.len() || self.readiness.hung_up || self.socket.wants_another_read();
                 if self.is_open() {
                     self.input.append(&scratch[..count]);
                     self.read_at = now;

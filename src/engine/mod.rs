@@ -9,6 +9,7 @@
 //! 5. Send or hold the turn's replies, and close what is finished (`reply`).
 
 mod connection;
+mod figures;
 mod reply;
 mod run;
 
@@ -147,7 +148,7 @@ impl<H: Handler, S: Socket> Engine<H, S> {
         let known = &mut connection.readiness;
         known.broken |= seen.broken;
         known.hung_up |= seen.hung_up || seen.broken;
-        known.readable |= seen.readable || known.hung_up;
+        known.readable |= seen.readable || known.hung_up || connection.socket.wants_another_read();
         known.writable |= seen.writable;
         if known.readable || was_blocked {
             self.schedule(slot);

@@ -63,6 +63,7 @@ impl<H: Handler, S: Socket> Engine<H, S> {
         }
         self.touched = touched;
         self.shed_blocked();
+        self.shed_input();
         if !self.stalled.is_empty() && self.held.is_empty() && synced == index {
             self.scheduled.append(&mut self.stalled);
         }
@@ -128,6 +129,7 @@ impl<H: Handler, S: Socket> Engine<H, S> {
         match connection.phase {
             _ if connection.peer.surplus => connection.read_at + SURPLUS_PATIENCE,
             Phase::Partial => connection.read_at + self.limits.request_timeout,
+            Phase::Idle if connection.socket.is_opening() => connection.read_at + self.limits.request_timeout,
             _ => Time::NEVER,
         }
     }
@@ -201,6 +203,33 @@ impl<H: Handler, S: Socket> Engine<H, S> {
             excess = excess.saturating_sub(bytes);
             log::debug!("closing a connection that does not read its replies (--max-buffered)");
             self.cut_off(slot);
+        }
+    }
+
+    /// Small requests are let in even when input has filled its share. If they then fill all the buffers,
+    /// the connections that hold most are closed.
+    fn shed_input(&mut self) {
+        let limit =
+            self.limits.max_buffered_bytes - self.output_bytes.min(self.limits.max_buffered_bytes / 2);
+        if self.input_bytes <= limit {
+            return;
+        }
+        let mut holders: Vec<_> =
+            self.connections.iter().map(|(slot, it)| (it.counted_input, slot)).collect();
+        holders.sort_unstable();
+        let mut excess = self.input_bytes - limit / 4 * 3;
+        while excess > 0
+            && let Some((bytes, slot)) = holders.pop()
+        {
+            excess = excess.saturating_sub(bytes);
+            log::debug!("closing a connection that holds unfinished input (--max-buffered)");
+            if self.connections[slot].phase == Phase::Partial {
+                self.connections[slot].peer.input_stalled = true;
+                self.set_phase(slot, Phase::Runnable);
+                self.schedule(slot);
+            } else {
+                self.cut_off(slot);
+            }
         }
     }
 

@@ -166,6 +166,11 @@ impl Journal {
         self.unwritten_bytes
     }
 
+    /// The size of the log, the packs and the last snapshot.
+    pub fn stored_bytes(&self) -> u64 {
+        self.bodies.files.iter().map(BodyFile::bytes).sum::<u64>() + self.space.last_snapshot.bytes
+    }
+
     pub fn last_sync(&self) -> Duration {
         self.last_sync
     }
@@ -181,6 +186,7 @@ impl Journal {
                 io::Error::new(error.kind(), format!("cannot write or sync the log: {error}"))
             };
             let written = written.map_err(failed)?;
+            store.figures.syncs.observe(written.elapsed);
             for (_, payload) in self.bodies.unwritten.drain(..(written.synced - self.synced) as usize) {
                 self.unwritten_bytes -= (FRAME_HEADER_BYTES + payload.len()) as u64;
                 if payload.len() > self.spare.capacity() && payload.is_unique() {

@@ -1,12 +1,16 @@
 //! The event loop: sockets, signals and clocks, on mio. It drives an [`Engine`] and knows no protocol.
 
+mod certificate;
 mod socket;
+mod stream;
+mod tls;
 
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
+use hopperq_router::host::Figures;
 use hopperq_router::{Handler, Time};
 use mio::net::TcpListener;
 use mio::{Events, Interest, Poll, Token, Waker};
@@ -16,7 +20,10 @@ use signal_hook_mio::v1_0::Signals;
 
 use crate::engine::{Clock, Engine, Readiness};
 use crate::journal;
-pub use socket::Tcp;
+pub use certificate::Certificate;
+use socket::Tcp;
+pub use stream::Stream;
+use tls::Tls;
 
 /// Connections' tokens are their slots, so these count down from the other end.
 const DISK: Token = Token(usize::MAX);
@@ -31,10 +38,17 @@ const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 pub struct Reactor {
     poll: Poll,
     signals: Signals,
-    listeners: Vec<TcpListener>,
+    listeners: Vec<(TcpListener, Transport)>,
+    certificate: Option<Certificate>,
     peer_timeout: Duration,
     /// How many connections leave the journal the descriptors that it needs. Others wait in the backlog.
     descriptors: usize,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Transport {
+    Plain,
+    Tls,
 }
 
 /// What is known about the listeners' backlogs.
@@ -47,7 +61,7 @@ enum Backlog {
 }
 
 impl Reactor {
-    pub fn new(peer_timeout: Duration) -> io::Result<Reactor> {
+    pub fn new(peer_timeout: Duration, certificate: Option<Certificate>) -> io::Result<Reactor> {
         let limit = getrlimit(Resource::Nofile);
         let raised = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
         let allowed =
@@ -55,29 +69,33 @@ impl Reactor {
         let descriptors = allowed.saturating_sub(OWN_DESCRIPTORS + journal::DESCRIPTORS).max(1);
         let (poll, mut signals) = (Poll::new()?, Signals::new([SIGTERM, SIGINT, SIGHUP])?);
         poll.registry().register(&mut signals, SIGNALS, Interest::READABLE)?;
-        Ok(Reactor { poll, signals, listeners: Vec::new(), peer_timeout, descriptors })
+        Ok(Reactor { poll, signals, listeners: Vec::new(), certificate, peer_timeout, descriptors })
     }
 
     /// Gives the address that was bound, which tells the port if 0 was asked for.
-    pub fn listen(&mut self, address: SocketAddr) -> io::Result<SocketAddr> {
+    pub fn listen(&mut self, address: SocketAddr, transport: Transport) -> io::Result<SocketAddr> {
         let mut listener = socket::listen(address, self.peer_timeout)?;
         self.poll.registry().register(&mut listener, LISTENERS, Interest::READABLE)?;
         let bound = listener.local_addr();
-        self.listeners.push(listener);
+        self.listeners.push((listener, transport));
         bound
     }
 
     /// Serves until SIGTERM or SIGINT, calling `reload` on SIGHUP.
     pub fn run<H: Handler>(
         mut self,
-        engine: &mut Engine<H, Tcp>,
-        mut reload: impl FnMut(&mut Engine<H, Tcp>),
+        engine: &mut Engine<H, Stream>,
+        mut reload: impl FnMut(&mut Engine<H, Stream>),
     ) -> io::Result<()> {
         let waker = Arc::new(Waker::new(self.poll.registry(), DISK)?);
         engine.journal.spawn(move || waker.wake().expect("the poller outlives the disk threads"))?;
         let (started, mut events, mut backlog) =
             (Instant::now(), Events::with_capacity(1024), Backlog::Pending);
         loop {
+            if std::mem::take(&mut engine.store.figures.wanted) {
+                engine.publish_figures();
+                publish_process_figures(&mut engine.store.figures, started);
+            }
             engine.turn(Clock { elapsed: started.elapsed(), wall: wall_clock() })?;
             if engine.store.stopping && engine.connections() == 0 {
                 return engine.close();
@@ -107,11 +125,12 @@ impl Reactor {
 
     fn follow_signals<H: Handler>(
         &mut self,
-        engine: &mut Engine<H, Tcp>,
-        reload: &mut impl FnMut(&mut Engine<H, Tcp>),
+        engine: &mut Engine<H, Stream>,
+        reload: &mut impl FnMut(&mut Engine<H, Stream>),
     ) {
         for signal in self.signals.pending() {
             if signal == SIGHUP {
+                self.certificate.iter_mut().for_each(Certificate::reload);
                 reload(engine);
             } else {
                 // Those in the backlog may have sent a request and gone, believing it delivered.
@@ -122,9 +141,9 @@ impl Reactor {
         }
     }
 
-    fn accept<H: Handler>(&self, engine: &mut Engine<H, Tcp>) -> Backlog {
+    fn accept<H: Handler>(&self, engine: &mut Engine<H, Stream>) -> Backlog {
         let mut backlog = Backlog::Empty;
-        for listener in &self.listeners {
+        for (listener, transport) in &self.listeners {
             let mut allowed = 0..ACCEPTS_PER_TURN.min(self.descriptors.saturating_sub(engine.connections()));
             let stopped = allowed.try_for_each(|_| {
                 let (mut stream, _) = listener.accept()?;
@@ -133,7 +152,12 @@ impl Reactor {
                     Token(engine.next_slot()),
                     Interest::READABLE | Interest::WRITABLE,
                 )?;
-                engine.accept(Tcp(stream));
+                engine.accept(match self.certificate.as_ref().filter(|_| *transport == Transport::Tls) {
+                    Some(certificate) => {
+                        Stream::Tls(Tls::new(Tcp(stream), certificate.config.clone())?.into())
+                    }
+                    None => Stream::Plain(Tcp(stream)),
+                });
                 io::Result::Ok(())
             });
             match stopped.map_err(|error| error.kind()) {
@@ -150,6 +174,15 @@ impl Reactor {
 
 pub fn wall_clock() -> Time {
     Time(SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_millis() as u64))
+}
+
+fn publish_process_figures(figures: &mut Figures, started: Instant) {
+    figures.set("uptime_seconds", "Time since the server began to serve.", started.elapsed().as_secs());
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let resident = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"));
+    if let Some(kibibytes) = resident.and_then(|number| number.trim().parse::<u64>().ok()) {
+        figures.set("resident_memory_bytes", "The process's resident memory.", kibibytes << 10);
+    }
 }
 
 fn readiness(event: &mio::event::Event) -> Readiness {

@@ -1,14 +1,17 @@
 //! The side of handlers and structures that a server drives.
 
 mod erased;
+mod figures;
 mod record;
 mod store;
 
+use std::any::Any;
 use std::sync::Arc;
 
 use bytes::Bytes;
 
 pub use erased::{Frozen, Structures};
+pub use figures::{Figures, Histogram};
 pub(crate) use record::encode;
 pub use record::{Batch, ReplayError, SnapshotRecords, read_body};
 pub use store::{Ledger, Room, Saves, Store};
@@ -55,6 +58,7 @@ pub struct Peer {
 pub struct Request {
     pub deadline: Option<Time>,
     pub progress: [u64; 3],
+    pub notes: Option<Box<dyn Any>>,
 }
 
 /// Something for the server to do once the current call returns.

@@ -3,7 +3,7 @@ use std::any::Any;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::erased::Loan;
-use super::{Batch, Bodies, Delivery, Peer, Signal, Structures};
+use super::{Batch, Bodies, Delivery, Figures, Peer, Signal, Structures};
 use crate::access::Tokens;
 use crate::{Code, Context, Durable, Key, Refusal, Result, Structure, Time};
 
@@ -13,6 +13,7 @@ pub struct Store {
     pub ledger: Ledger,
     pub tokens: Tokens,
     pub saves: Saves,
+    pub figures: Figures,
     pub wall_clock: Time,
     pub max_message: usize,
     /// Connections hold as much unfinished input as they may.
@@ -82,6 +83,7 @@ impl Store {
             ledger: Ledger::default(),
             tokens: Tokens::default(),
             saves: Saves::default(),
+            figures: Figures::default(),
             wall_clock: Time::default(),
             max_message: 1 << 20,
             crowded: false,
