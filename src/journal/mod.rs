@@ -3,11 +3,11 @@
 //! Every byte ever logged has an address. Bodies stay where they were logged and are referred to by it.
 
 pub mod disk;
+pub mod frame;
 
 pub(crate) mod bodies;
 mod compaction;
 pub(crate) mod files;
-pub(crate) mod frame;
 pub(crate) mod reader;
 pub(crate) mod recovery;
 mod reserve;
