@@ -4,6 +4,7 @@ use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io::{self, IoSlice};
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::time::Instant;
 
 /// One flat directory.
 pub trait Disk: Send + Sync {
@@ -16,6 +17,11 @@ pub trait Disk: Send + Sync {
     fn space(&self) -> io::Result<DiskSpace>;
     /// How to show a file's name to people.
     fn path(&self, name: &str) -> String;
+
+    /// The clock by which syncs are timed.
+    fn now(&self) -> Instant {
+        Instant::now()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

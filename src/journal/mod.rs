@@ -55,7 +55,7 @@ impl Default for Config {
 }
 
 pub struct Journal {
-    pub(crate) bodies: BodyReader,
+    pub bodies: BodyReader,
     writer: Worker<Writer>,
     space: Space,
     schedule: Schedule,

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
 
@@ -80,7 +80,7 @@ impl Task for Writer {
         if std::mem::replace(&mut self.failed, true) {
             return Err(io::Error::other("an earlier write failed"));
         }
-        let (started, mut frames) = (Instant::now(), Vec::new());
+        let (started, mut frames) = (self.disk.now(), Vec::new());
         for job in &jobs {
             match job {
                 Job::Frame(stamp, payload) => frames.push((*stamp, &payload[..])),
@@ -92,7 +92,11 @@ impl Task for Writer {
         }
         self.append(&frames)?;
         self.failed = false;
-        Ok(Written { synced: self.synced.index, segment: self.segment.address, elapsed: started.elapsed() })
+        Ok(Written {
+            synced: self.synced.index,
+            segment: self.segment.address,
+            elapsed: self.disk.now() - started,
+        })
     }
 }
 
