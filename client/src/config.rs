@@ -113,7 +113,8 @@ impl Tls {
         let source = format!("{:?}", path.as_ref());
         let certificates = std::fs::read(path)
             .and_then(|pem| {
-                CertificateDer::pem_slice_iter(&pem).collect::<Result<_, _>>().map_err(io::Error::other)
+                let pem = pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&pem);
+                CertificateDer::pem_slice_iter(pem).collect::<Result<_, _>>().map_err(io::Error::other)
             })
             .map_err(|cause| Error::Invalid(format!("cannot read the CA file {source}: {cause}")))?;
         Self::trusting(certificates, &source)

@@ -5,8 +5,8 @@ use std::net::{TcpStream, ToSocketAddrs};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustls::ClientConnection;
 use rustls::pki_types::ServerName;
+use rustls::{CertificateError, ClientConnection};
 
 use crate::config::{Config, Host, Tls};
 
@@ -28,7 +28,7 @@ impl Transport {
         if let Some(tls) = &config.tls {
             transport
                 .shake_hands(host, tls, config.connect_timeout)
-                .map_err(|cause| io::Error::new(cause.kind(), format!("TLS failed: {cause}")))?;
+                .map_err(|cause| io::Error::new(cause.kind(), format!("TLS failed: {}", explain(&cause))))?;
         }
         Ok(transport)
     }
@@ -95,6 +95,16 @@ impl Transport {
                 ready => return Ok(ready? > 0),
             }
         }
+    }
+}
+
+fn explain(cause: &io::Error) -> String {
+    match cause.get_ref().and_then(|inner| inner.downcast_ref()) {
+        Some(rustls::Error::InvalidMessage(_)) => "the port answered in plain text".into(),
+        Some(rustls::Error::InvalidCertificate(CertificateError::UnknownIssuer)) => {
+            "the certificate is not signed by a trusted authority".into()
+        }
+        _ => cause.to_string(),
     }
 }
 

@@ -1,9 +1,11 @@
 //! Who may do what.
 
+use std::collections::HashMap;
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use sha2::{Digest, Sha256};
+use sha2::{Digest as _, Sha256};
 use subtle::ConstantTimeEq;
 
 use crate::units::quoted;
@@ -37,25 +39,48 @@ impl Right {
     }
 }
 
-/// One token and what it allows. Only a digest of the token is kept.
-#[derive(Clone)]
-pub struct Identity {
-    digest: [u8; 32],
-    /// Rights, each on the names that start with a prefix.
-    grants: Vec<(Right, String)>,
+/// All that is kept of a token. It is looked up by a keyed hash and compared in constant time, so the
+/// time taken says nothing about how nearly a guess matched.
+#[derive(Clone, Copy, Eq)]
+struct Digest([u8; 32]);
+
+impl Digest {
+    fn of(token: &[u8]) -> Digest {
+        Digest(Sha256::digest(token).into())
+    }
 }
 
-impl fmt::Debug for Identity {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.grants.fmt(formatter)
+impl PartialEq for Digest {
+    fn eq(&self, other: &Digest) -> bool {
+        self.0.ct_eq(&other.0).into()
     }
+}
+
+impl Hash for Digest {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        hasher.write(&self.0);
+    }
+}
+
+impl fmt::Debug for Digest {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("(hidden)")
+    }
+}
+
+/// One token and what it allows.
+#[derive(Clone, Debug)]
+pub struct Identity {
+    digest: Digest,
+    /// Rights, each on the names that start with a prefix.
+    grants: Vec<(Right, String)>,
 }
 
 /// The tokens that a server knows. The default has none and lets everyone do everything.
 #[derive(Clone, Debug, Default)]
 pub struct Tokens {
     guarded: bool,
-    known: Vec<Arc<Identity>>,
+    known: HashMap<Digest, Arc<Identity>>,
     anonymous: Vec<(Right, String)>,
 }
 
@@ -64,8 +89,8 @@ impl Tokens {
     /// any of which may be a token.
     pub fn parse(text: &str) -> Result<Tokens, String> {
         let mut tokens = Tokens { guarded: true, ..Tokens::default() };
-        for (line, number) in text.trim_start_matches('\u{feff}').lines().zip(1..) {
-            tokens.add_line(line).map_err(|fault| {
+        for (line, number) in text.lines().flat_map(|line| line.split('\r')).zip(1..) {
+            tokens.add_line(line.trim_start_matches('\u{feff}')).map_err(|fault| {
                 format!("line {number}: {fault}; a line is TOKEN RIGHTS [PREFIX], as in `s3cret push,read sensors-`")
             })?;
         }
@@ -73,8 +98,14 @@ impl Tokens {
     }
 
     fn add_line(&mut self, line: &str) -> Result<(), &'static str> {
-        let mut words = line.split_whitespace().take_while(|word| !word.starts_with('#')).peekable();
-        let Some(token) = words.next() else { return Ok(()) };
+        // After a token only a lone # starts a comment: to take the prefix #ops for one would grant every name.
+        let mut words = line.split_whitespace().take_while(|word| *word != "#").peekable();
+        let Some(token) = words.next().filter(|word| !word.starts_with('#')) else { return Ok(()) };
+        if !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+            return Err("a token is visible ASCII characters, and the file is UTF-8");
+        } else if token.starts_with(['"', '\'']) {
+            return Err("a token takes no quotes");
+        }
         let mut rights = words.next().ok_or("the token has no rights")?.to_owned();
         while let Some(word) = words.next_if(|word| rights.ends_with(',') || word.starts_with(',')) {
             rights += word;
@@ -82,16 +113,19 @@ impl Tokens {
         let prefix = words.next().unwrap_or("");
         if Right::from_word(prefix).is_some() {
             return Err("rights are separated by commas, not spaces");
+        } else if prefix.starts_with('#') {
+            return Err("a comment after a token needs a space after its #");
         } else if words.next().is_some() || prefix.contains(',') {
             return Err("there is more than one prefix (repeat the token on a line for each)");
-        } else if prefix.contains(['*', '"', '\'']) {
-            return Err("a prefix is plain text, with no * or quotes");
+        } else if prefix.contains(['*', '/', '"', '\'']) {
+            return Err("a prefix is the plain start of a name, with no *, / or quotes");
         }
         for word in rights.split(',') {
             let right = Right::from_word(word).ok_or("a right is not one of push, pop, read and admin")?;
-            match token {
-                "anonymous" => self.anonymous.push((right, prefix.into())),
-                _ => self.grant(token, right, prefix),
+            if token.eq_ignore_ascii_case("anonymous") {
+                self.anonymous.push((right, prefix.into()));
+            } else {
+                self.grant(token, right, prefix);
             }
         }
         Ok(())
@@ -100,12 +134,10 @@ impl Tokens {
     /// Gives `token` a right on the names that start with `prefix`.
     pub fn grant(&mut self, token: &str, right: Right, prefix: &str) {
         self.guarded = true;
-        let digest: [u8; 32] = Sha256::digest(token).into();
-        let position = self.known.iter().position(|known| known.digest == digest).unwrap_or_else(|| {
-            self.known.push(Arc::new(Identity { digest, grants: Vec::new() }));
-            self.known.len() - 1
-        });
-        Arc::make_mut(&mut self.known[position]).grants.push((right, prefix.into()));
+        let digest = Digest::of(token.as_bytes());
+        let identity =
+            self.known.entry(digest).or_insert_with(|| Identity { digest, grants: Vec::new() }.into());
+        Arc::make_mut(identity).grants.push((right, prefix.into()));
     }
 
     /// Whether rights are checked at all.
@@ -115,24 +147,17 @@ impl Tokens {
 
     /// What a token that was known before a reload allows now.
     pub fn renew(&self, identity: &Identity) -> Option<Arc<Identity>> {
-        self.find(&identity.digest)
+        self.known.get(&identity.digest).cloned()
     }
 
     /// A server without tokens ignores the one that a client sends.
     pub(crate) fn identify(&self, token: &[u8]) -> Result<Option<Arc<Identity>>> {
-        match self.find(&Sha256::digest(token).into()) {
+        match self.known.get(&Digest::of(token)).cloned() {
             None if self.guarded => {
                 Err(Code::AUTH.because("the token is not known; check it for typing mistakes"))
             }
             found => Ok(found),
         }
-    }
-
-    fn find(&self, digest: &[u8; 32]) -> Option<Arc<Identity>> {
-        // No early exit, so the time taken says nothing about which token matched or how nearly.
-        self.known.iter().fold(None, |found, known| {
-            if bool::from(known.digest.ct_eq(digest)) { Some(Arc::clone(known)) } else { found }
-        })
     }
 
     /// With no `name`, the right on any prefix will do.

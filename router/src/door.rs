@@ -8,6 +8,8 @@ use crate::{Context, Handler, Input, Step};
 
 /// No method is nearly this long, so an opening that is still in doubt here is not HTTP.
 const OPENING_BYTES: usize = 256;
+/// A handshake record. It may hold no newline, and its sender would wait for ever.
+const TLS_OPENING: &[u8] = &[22, 3];
 
 #[derive(Clone)]
 pub struct Door(Side);
@@ -38,6 +40,10 @@ impl Handler for Door {
             Side::Undecided(_) if input.is_empty() => Step::Idle,
             Side::Undecided(_) if input[0].is_ascii_whitespace() => {
                 Step::Next(input.len() - input.trim_ascii_start().len())
+            }
+            Side::Undecided(_) if input.starts_with(TLS_OPENING) => {
+                context.output().extend_from_slice(b"ERR SYNTAX this port speaks plain text, not TLS\n");
+                Step::Close
             }
             Side::Undecided(both) => {
                 let (lines, http) = &**both;

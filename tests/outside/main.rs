@@ -5,4 +5,5 @@ mod support;
 
 mod client;
 mod cmd;
+mod tls;
 mod worker;

@@ -1,6 +1,7 @@
 //! Starting the real server, and talking to it over raw sockets.
 #![allow(dead_code, unused_imports)] // Each test program uses a different part.
 
+mod authority;
 mod server;
 mod usage;
 mod wire;
@@ -8,6 +9,7 @@ mod wire;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
+pub use authority::Authority;
 pub use server::{Server, hopperq, refusal};
 pub use wire::{Response, Wire};
 
