@@ -29,6 +29,7 @@ use bodies::BodyReader;
 use disk::Disk;
 use files::{BodyFile, Manifest};
 use frame::{FRAME_HEADER_BYTES, Stamp};
+use reserve::Reserve;
 use schedule::Schedule;
 use snapshot::{Order, Snapshotter};
 use space::{LastSnapshot, Space, Usage};
@@ -99,9 +100,12 @@ impl Journal {
                 })?;
                 (segment, vec![BodyFile::segment(0, 0)], Stamp::default(), 0)
             }
-            Some(recovered) => {
-                (resume(&*disk, &recovered)?, recovered.files, recovered.stamp, recovered.generation)
-            }
+            Some(recovered) => (
+                resume(&*disk, &space.reserve, &recovered)?,
+                recovered.files,
+                recovered.stamp,
+                recovered.generation,
+            ),
         };
         let tail = files.last().expect("the log has a segment");
         let (address, written_segment) = (tail.end, tail.start);
@@ -283,7 +287,7 @@ impl Journal {
 }
 
 /// Clears away what a crash left, and opens the last segment for writing.
-fn resume(disk: &dyn Disk, recovered: &recovery::Recovered) -> io::Result<Segment> {
+fn resume(disk: &dyn Disk, reserve: &Reserve, recovered: &recovery::Recovered) -> io::Result<Segment> {
     let tail = recovered.files.last().expect("the log has a segment");
     if recovered.torn_bytes > 0 {
         let (path, offset) = (disk.path(&tail.name()), recovered.link.offset);
@@ -294,9 +298,12 @@ fn resume(disk: &dyn Disk, recovered: &recovery::Recovered) -> io::Result<Segmen
     }
     // After a kill, the snapshot's rename or the last seal may be only in the page cache.
     disk.sync()?;
-    if let [.., previous, _] = &recovered.files[..] {
-        disk.open(&previous.name(), disk::Mode::Write)?.sync()?;
+    if let [.., previous, _] = &recovered.files[..]
+        && previous.start >= recovered.last_snapshot.address
+    {
+        let seal = previous.bytes()..previous.bytes() + FRAME_HEADER_BYTES as u64;
+        writer::write_again(&*disk.open(&previous.name(), disk::Mode::Write)?, reserve, seal)?;
     }
     recovered.strays.iter().try_for_each(|name| disk.remove(name))?;
-    Segment::resume(disk, tail, recovered.link)
+    Segment::resume(disk, reserve, tail, recovered.last_write, recovered.link)
 }

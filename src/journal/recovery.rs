@@ -27,6 +27,8 @@ pub struct Recovered {
     /// In order of address. The last is the segment to go on in, at `link`.
     pub files: Vec<BodyFile>,
     pub link: Link,
+    /// Where in that segment the last write began. Nothing says that its sync succeeded.
+    pub last_write: u64,
     /// How many bytes of an unfinished write follow `link`.
     pub torn_bytes: usize,
     /// Files of ours that nothing needs.
@@ -51,17 +53,17 @@ pub fn recover(disk: &dyn Disk, structures: &mut Structures) -> io::Result<Optio
     let last_snapshot = LastSnapshot { address, bytes: reader.size, footprint: structures.footprint() };
     files.iter_mut().try_for_each(|file| file.load(disk, salt))?;
 
-    loop {
+    let last_write = loop {
         let mut segment = BodyFile::segment(address, address);
         reader = FrameReader::expect(disk, &segment.name(), segment.header(salt))?;
-        let is_sealed = replay_segment(&mut reader, structures, &mut stamp)?;
+        let (is_sealed, last_write) = replay_segment(&mut reader, structures, &mut stamp)?;
         address += reader.link.offset - FILE_HEADER_BYTES as u64;
         segment.end = address;
         files.push(segment);
         if !is_sealed {
-            break;
+            break last_write;
         }
-    }
+    };
     let link = reader.link;
     let tail_start = files.last().map_or(0, |tail| tail.start);
     for name in
@@ -77,7 +79,17 @@ pub fn recover(disk: &dyn Disk, structures: &mut Structures) -> io::Result<Optio
 
     let needed: std::collections::HashSet<_> = files.iter().map(BodyFile::name).collect();
     names.retain(|name| name == UNFINISHED_SNAPSHOT || (files::is_body_file(name) && !needed.contains(name)));
-    Ok(Some(Recovered { salt, generation, last_snapshot, stamp, files, link, torn_bytes, strays: names }))
+    Ok(Some(Recovered {
+        salt,
+        generation,
+        last_snapshot,
+        stamp,
+        files,
+        link,
+        last_write,
+        torn_bytes,
+        strays: names,
+    }))
 }
 
 fn has_frames(disk: &dyn Disk, name: &str) -> io::Result<bool> {
@@ -101,12 +113,14 @@ fn load_snapshot(reader: &mut FrameReader, structures: &mut Structures) -> io::R
     }
 }
 
-/// Leaves the reader after the last frame of changes, and says whether a seal follows it.
+/// Leaves the reader after the last frame of changes, and says whether a seal follows it and where the
+/// last write began.
 fn replay_segment(
     reader: &mut FrameReader,
     structures: &mut Structures,
     stamp: &mut Stamp,
-) -> io::Result<bool> {
+) -> io::Result<(bool, u64)> {
+    let mut last_write = reader.link.offset;
     loop {
         let link = reader.link;
         let address =
@@ -121,12 +135,15 @@ fn replay_segment(
                 structures
                     .replay(records, address)
                     .map_err(|error| unreadable(reader, link.offset, &error))?;
+                if header.synced == stamp.index {
+                    last_write = link.offset;
+                }
                 *stamp = header.stamp;
             }
             end => {
                 let is_sealed = end.is_some_and(|(header, _)| header.kind == FrameKind::Seal);
                 reader.link = link;
-                return Ok(is_sealed && link.offset > FILE_HEADER_BYTES as u64);
+                return Ok((is_sealed && link.offset > FILE_HEADER_BYTES as u64, last_write));
             }
         }
     }

@@ -1,6 +1,7 @@
 //! Appending frames to the log and syncing them: all that has piled up, with one write and one sync.
 
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -63,11 +64,17 @@ impl Segment {
         Ok(Segment { file, address, link, size: link.offset })
     }
 
-    /// Cuts off whatever follows `link`, and makes the rest durable: it may have been only in the page cache.
-    pub fn resume(disk: &dyn Disk, segment: &BodyFile, link: Link) -> io::Result<Segment> {
+    /// Cuts off whatever follows `link`, and makes the last write durable: it may be only in the page cache.
+    pub fn resume(
+        disk: &dyn Disk,
+        reserve: &Reserve,
+        segment: &BodyFile,
+        last_write: u64,
+        link: Link,
+    ) -> io::Result<Segment> {
         let file = disk.open(&segment.name(), Mode::Write)?;
         file.truncate(link.offset)?;
-        file.sync()?;
+        write_again(&*file, reserve, last_write..link.offset)?;
         Ok(Segment { file, address: segment.start, link, size: link.offset })
     }
 }
@@ -155,6 +162,14 @@ impl Writer {
         let Segment { file, link, .. } = &self.segment;
         file.write(&[&link.frame(kind, self.synced, self.synced.index, b"").0], link.offset)
     }
+}
+
+/// A sync alone would not do: pages whose sync has failed stay readable, and are marked as clean.
+pub fn write_again(file: &dyn DiskFile, reserve: &Reserve, range: Range<u64>) -> io::Result<()> {
+    let mut bytes = vec![0; (range.end - range.start) as usize];
+    file.read(&mut bytes, range.start)?;
+    reserve.spend(0, || file.write(&[&bytes], range.start))?;
+    file.sync()
 }
 
 /// In small pieces: the page cache would hold one large write in large pages, and go through all of
