@@ -89,6 +89,17 @@ impl Context<'_> {
     pub fn require(&self, right: Right, name: &str) -> Result<()> {
         self.store.tokens.check(self.peer.identity.as_deref(), right, Some(name))
     }
+
+    /// Whether the server has tokens, and so checks rights.
+    pub fn is_guarded(&self) -> bool {
+        self.store.tokens.is_guarded()
+    }
+
+    /// Checks that the connection may do anything at all.
+    pub fn require_some_right(&self) -> Result<()> {
+        let check = |right| self.store.tokens.check(self.peer.identity.as_deref(), right, None);
+        check(Right::Push).or_else(|_| check(Right::Pop)).or_else(|_| check(Right::Read))
+    }
 }
 
 /// Shared state.

@@ -12,6 +12,7 @@
 //! | [`lines`] | the line protocol's framing, on which routers add verbs |
 //! | [`mq`] | the queue verbs |
 //! | [`filters`], [`bloom`] | the bloom filter structure, and its verbs |
+//! | [`streams`] | the stream structure and its live readers |
 //! | [`http`] | HTTP and its routes |
 //! | [`door`] | the choice between lines and HTTP on one port |
 //! | [`access`] | tokens and rights |
@@ -27,6 +28,7 @@ pub mod http;
 pub mod lines;
 pub mod mq;
 pub mod queues;
+pub mod streams;
 pub mod units;
 
 mod context;

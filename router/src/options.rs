@@ -18,6 +18,15 @@ impl<'a> FromIterator<Pair<'a>> for Options<'a> {
     }
 }
 
+impl<'a> IntoIterator for Options<'a> {
+    type Item = Pair<'a>;
+    type IntoIter = std::vec::IntoIter<Pair<'a>>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.0.into_iter()
+    }
+}
+
 impl<'a> Options<'a> {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()

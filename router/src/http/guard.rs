@@ -21,13 +21,23 @@ pub fn admit(
     query_token: Option<Cow<'_, [u8]>>,
     context: &mut Context<'_>,
 ) -> Result<()> {
+    let is_basic =
+        query_token.is_none() && head.authorization.is_some_and(|it| credentials(it, b"basic").is_some());
     let token = query_token.or_else(|| header_token(head.authorization?));
     context.authenticate(token.as_deref())?;
     if context.has_token() {
+        // A browser adds the password that it remembers to any site's form or image.
+        if is_basic && head.fetch_site != Some(b"same-origin") && is_foreign(config, head) {
+            return Err(Code::FORBIDDEN
+                .because("a page of another site sent this; use Bearer or ?token=, or give its origin to --allow-origin"));
+        }
         return Ok(());
     }
-    let fault = if head.proxied && !config.open {
-        "this request came through a proxy; send a token, or start the server with --open".into()
+    if head.proxied {
+        context.require_some_right()?;
+    }
+    let fault = if head.proxied && !config.open && !context.is_guarded() {
+        "this request came through a proxy; give the server a token, or start it with --open".into()
     } else if let Some(host) =
         head.host.filter(|host| config.loopback_only && !config.open && !is_loopback(host))
     {
@@ -45,16 +55,17 @@ pub fn admit(
 
 /// With Basic the token is the password, or the user if there is no password.
 fn header_token(authorization: &[u8]) -> Option<Cow<'_, [u8]>> {
-    let (scheme, credentials) = split(authorization, b' ');
-    if scheme.eq_ignore_ascii_case(b"bearer") {
-        return Some(credentials.trim_ascii().into());
+    if let Some(token) = credentials(authorization, b"bearer") {
+        return Some(token.into());
     }
-    let decoded = BASE64_STANDARD
-        .decode(credentials.trim_ascii())
-        .ok()
-        .filter(|_| scheme.eq_ignore_ascii_case(b"basic"))?;
+    let decoded = BASE64_STANDARD.decode(credentials(authorization, b"basic")?).ok()?;
     let (user, password) = split(&decoded, b':');
     Some(if password.is_empty() { user } else { password }.to_vec().into())
+}
+
+fn credentials<'a>(authorization: &'a [u8], scheme: &[u8]) -> Option<&'a [u8]> {
+    let (given, credentials) = split(authorization, b' ');
+    given.eq_ignore_ascii_case(scheme).then(|| credentials.trim_ascii())
 }
 
 fn is_foreign(config: &Config, head: &Head<'_>) -> bool {

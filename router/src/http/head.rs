@@ -83,12 +83,14 @@ pub struct Head<'a> {
     pub close: bool,
     pub expects_continue: bool,
     pub prefetch: bool,
+    pub accepts_events: bool,
     pub proxied: bool,
     pub host: Option<&'a [u8]>,
     pub origin: Option<&'a [u8]>,
     pub fetch_site: Option<&'a [u8]>,
     pub authorization: Option<&'a [u8]>,
     pub content_type: Option<&'a [u8]>,
+    pub last_event_id: Option<&'a [u8]>,
 }
 
 impl<'a> Head<'a> {
@@ -139,6 +141,10 @@ impl<'a> Head<'a> {
             self.close = lists(b"close") || (self.close && !(self.version_1_0 && lists(b"keep-alive")));
         } else if named("expect") {
             self.expects_continue = !self.version_1_0 && lists(b"100-continue");
+        } else if named("accept") {
+            self.accepts_events |= lists(b"text/event-stream");
+        } else if named("last-event-id") {
+            self.last_event_id = Some(value);
         } else if named("authorization") {
             self.authorization = Some(value);
         } else if named("origin") {

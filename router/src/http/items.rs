@@ -1,17 +1,15 @@
 //! Priority items: the routes at `/NAME`.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde_json::value::RawValue;
 
+use super::json::{Members, compact, without_bom};
 use super::queue::{deliver, how_to_pop};
-use super::reply::{NO_CONTENT, TEXT};
 use super::{Outcome, Request, malformed};
 use crate::queues::{self, DEFAULT_PRIORITY, Item};
 use crate::{Context, Name, Result};
 
-const MAX_NESTING: usize = 128;
 const RESERVED: &[&str] = &[
     "",
     "queue",
@@ -30,17 +28,14 @@ const RESERVED: &[&str] = &[
     "robots.txt",
 ];
 
-type Members<'a> = BTreeMap<String, &'a RawValue>;
-
 pub fn is_reserved(name: &[u8]) -> bool {
     RESERVED.iter().any(|word| word.as_bytes() == name) || name.starts_with(b"apple-touch-icon")
 }
 
 pub fn post(request: &mut Request<'_>, context: &mut Context<'_>) -> Outcome {
     request.options.finish("no options")?;
-    let body = request.body()?;
-    let json = compact(parse(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body))?)?;
-    let objects = if json.starts_with('[') { parse(&json)? } else { vec![parse(&json)?] };
+    let json = compact(parse(without_bom(request.body()?))?, 0)?;
+    let objects = if json.starts_with('[') { parse(&*json)? } else { vec![parse(&*json)?] };
     let items = objects.iter().zip(1..).map(|(members, position)| item(members, position));
     queues::post_items(context, &targets(request)?, &items.collect::<Result<Vec<_>>>()?)?;
     request.reply.success(context)
@@ -56,7 +51,7 @@ pub fn pop(request: &mut Request<'_>, context: &mut Context<'_>) -> Outcome {
 pub fn delete(request: &mut Request<'_>, context: &mut Context<'_>) -> Outcome {
     request.options.finish("no options")?;
     queues::delete(context, &targets(request)?)?;
-    request.reply.send(context, NO_CONTENT, TEXT, b"")
+    request.reply.no_content(context)
 }
 
 fn targets(request: &Request<'_>) -> Result<Vec<Name<'static>>> {
@@ -75,26 +70,6 @@ fn item(members: &Members<'_>, position: usize) -> Result<Item> {
             .map_err(|_| malformed(format!("the priority of item {position} is not a finite number")))?,
     };
     Ok(Item { key: canonical(key)?, priority, value: members.get("value").map(|value| value.get().into()) })
-}
-
-/// The same text without the space between tokens.
-fn compact(json: &RawValue) -> Result<String> {
-    let (mut text, mut depth, mut in_string, mut escaped) = (String::new(), 0, false, false);
-    for character in json.get().chars() {
-        match character {
-            _ if escaped => escaped = false,
-            '\\' => escaped = true,
-            '"' => in_string = !in_string,
-            _ if in_string => {}
-            '[' | '{' if depth == MAX_NESTING => return Err(malformed("the JSON is nested over 128 deep")),
-            '[' | '{' => depth += 1,
-            ']' | '}' => depth -= 1,
-            ' ' | '\t' | '\r' | '\n' => continue,
-            _ => {}
-        }
-        text.push(character);
-    }
-    Ok(text)
 }
 
 /// One spelling for equal keys: sorted members, plain escapes, `1` for `1.0`. Integers keep every digit.

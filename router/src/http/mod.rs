@@ -1,17 +1,22 @@
 //! HTTP/1.0 and 1.1: lenient with small devices, strict wherever framing is at stake.
 
 mod chunks;
+mod follower;
 mod guard;
 mod head;
 mod items;
+mod json;
 mod queue;
 mod reply;
 mod request;
 mod routes;
+mod stream;
+mod values;
 
 use std::sync::Arc;
 
 use chunks::Chunks;
+use follower::Follower;
 use head::{Framing, Head, Scan};
 use reply::Reply;
 use request::Request;
@@ -40,6 +45,8 @@ impl Default for Config {
 pub struct Http {
     config: Arc<Config>,
     progress: Progress,
+    /// Once a client follows a stream, the connection serves nothing else.
+    follower: Option<Box<Follower>>,
 }
 
 /// How far the request at the front of the input has been read, so that trickled input costs linear work.
@@ -58,6 +65,9 @@ type Outcome = Result<Option<Step>>;
 
 impl Handler for Http {
     fn handle(&mut self, input: &Input, context: &mut Context<'_>) -> Step {
+        if let Some(follower) = &mut self.follower {
+            return follower.handle(input, context);
+        }
         match input.first() {
             None => return Step::Idle,
             Some(b'\r' | b'\n') => {
@@ -81,11 +91,17 @@ impl Handler for Http {
         reply.refuse(context, &refusal);
         Step::Close
     }
+
+    fn closed(&mut self, context: &mut Context<'_>) {
+        if let Some(follower) = self.follower.take() {
+            follower.closed(context);
+        }
+    }
 }
 
 impl Http {
     pub fn new(config: Config) -> Http {
-        Http { config: Arc::new(config), progress: Progress::default() }
+        Http { config: Arc::new(config), progress: Progress::default(), follower: None }
     }
 
     fn advance<'a>(
@@ -94,7 +110,7 @@ impl Http {
         reply: &mut Reply<'a>,
         context: &mut Context<'_>,
     ) -> Result<Step> {
-        let Http { config, progress } = self;
+        let Http { config, progress, follower } = self;
         let Some(head_bytes) = progress.scan.head_length(input)? else { return Ok(Step::More) };
         let rest = &input[head_bytes..];
         let arrived = match &mut progress.chunks {
@@ -119,6 +135,7 @@ impl Http {
                 _ => input.len() >= progress.length,
             };
             if !arrived {
+                routes::admit_upload(config, &head, context)?;
                 if head.expects_continue {
                     context.output().extend_from_slice(b"HTTP/1.1 100 Continue\r\n\r\n");
                 }
@@ -129,7 +146,7 @@ impl Http {
             Some(chunks) => (&chunks.body[..], head_bytes + chunks.position),
             None => (&input[head_bytes..progress.length], progress.length),
         };
-        match routes::serve(config, &head, body, *reply, context) {
+        match routes::serve(config, &head, body, *reply, follower, context) {
             Ok(Some(step)) => return Ok(step),
             Ok(None) => {}
             Err(refusal) if refusal.code == reply::LENGTH_REQUIRED => return Err(refusal),

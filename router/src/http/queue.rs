@@ -113,7 +113,6 @@ pub fn deliver(reply: Reply<'_>, popped: Popped<Message>, context: &mut Context<
     };
     let output = context.output();
     reply.begin(output, OK);
-    header(output, "Content-Security-Policy", b"sandbox");
     if let Some(receipt) = message.receipt {
         header(output, "X-Receipt", receipt.to_string().as_bytes());
         number_header(output, "X-Message-Id", message.id);

@@ -8,12 +8,10 @@ use crate::{Code, Context, Refusal};
 
 pub const HEAD_TOO_LARGE: Code = Code("HEAD_TOO_LARGE");
 pub const LENGTH_REQUIRED: Code = Code("LENGTH_REQUIRED");
-pub const BAD_METHOD: Code = Code("BAD_METHOD");
 pub const JSON: &[u8] = b"application/json";
 pub const TEXT: &[u8] = b"text/plain";
 pub const OK: &str = "200 OK";
 pub const NOT_FOUND: &str = "404 Not Found";
-pub const NO_CONTENT: &str = "204 No Content";
 
 /// What the request has settled about its reply.
 #[derive(Clone, Copy, Default)]
@@ -39,10 +37,17 @@ impl<'a> Reply<'a> {
     }
 
     /// Writes the status line and the common headers. More [`header`]s may follow, then [`Reply::finish`].
+    ///
+    /// Nearly any reply can show text that a client stored or sent, so none may run as a page of this server.
     pub fn begin(&self, output: &mut Vec<u8>, status: &str) {
+        self.begin_with_policy(output, status, "sandbox");
+    }
+
+    fn begin_with_policy(&self, output: &mut Vec<u8>, status: &str, policy: &str) {
         output.extend_from_slice(b"HTTP/1.1 ");
         output.extend_from_slice(status.as_bytes());
         output.extend_from_slice(b"\r\nCache-Control: no-store\r\nX-Content-Type-Options: nosniff\r\n");
+        header(output, "Content-Security-Policy", policy.as_bytes());
         if self.close {
             header(output, "Connection", b"close");
         } else if self.version_1_0 {
@@ -54,13 +59,31 @@ impl<'a> Reply<'a> {
         }
     }
 
-    pub fn finish(&self, output: &mut Vec<u8>, content_type: &[u8], body: &[u8]) {
+    /// Whether the body is to follow.
+    pub fn end_head(&self, output: &mut Vec<u8>, content_type: &[u8], length: usize) -> bool {
         header(output, "Content-Type", content_type);
-        number_header(output, "Content-Length", body.len() as u64);
+        number_header(output, "Content-Length", length as u64);
         output.extend_from_slice(b"\r\n");
-        if !self.head_only {
+        !self.head_only
+    }
+
+    pub fn finish(&self, output: &mut Vec<u8>, content_type: &[u8], body: &[u8]) {
+        if self.end_head(output, content_type, body.len()) {
             output.extend_from_slice(body);
         }
+    }
+
+    /// One of the server's own pages, under its own Content-Security-Policy in place of the sandbox.
+    pub fn page(&self, context: &mut Context<'_>, policy: &str, html: &str) -> Outcome {
+        self.begin_with_policy(context.output(), OK, policy);
+        self.finish(context.output(), b"text/html; charset=utf-8", html.as_bytes());
+        Ok(None)
+    }
+
+    pub fn no_content(&self, context: &mut Context<'_>) -> Outcome {
+        self.begin(context.output(), "204 No Content");
+        context.output().extend_from_slice(b"\r\n");
+        Ok(None)
     }
 
     pub fn send(&self, context: &mut Context<'_>, status: &str, content_type: &[u8], body: &[u8]) -> Outcome {
@@ -83,7 +106,19 @@ impl<'a> Reply<'a> {
         if refusal.code == Code::AUTH {
             header(output, "WWW-Authenticate", b"Basic realm=\"hopperq\"");
         }
-        self.finish(output, JSON, serde_json::json!({ "message": refusal.message }).to_string().as_bytes());
+        self.finish_refusal(output, &refusal.message);
+    }
+
+    pub fn refuse_method(&self, context: &mut Context<'_>, allowed: &str) -> Outcome {
+        let output = context.output();
+        self.begin(output, "405 Method Not Allowed");
+        header(output, "Allow", allowed.as_bytes());
+        self.finish_refusal(output, &format!("this path takes {allowed}"));
+        Ok(None)
+    }
+
+    fn finish_refusal(&self, output: &mut Vec<u8>, message: &str) {
+        self.finish(output, JSON, serde_json::json!({ "message": message }).to_string().as_bytes());
     }
 }
 
@@ -102,7 +137,6 @@ fn status_of(code: Code) -> &'static str {
         Code::AUTH => "401 Unauthorized",
         Code::FORBIDDEN => "403 Forbidden",
         Code::NOT_FOUND => NOT_FOUND,
-        BAD_METHOD => "405 Method Not Allowed",
         Code::TIMEOUT => "408 Request Timeout",
         Code::STALE_RECEIPT => "409 Conflict",
         LENGTH_REQUIRED => "411 Length Required",

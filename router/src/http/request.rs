@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use percent_encoding::percent_decode;
 
+use super::follower::Follower;
 use super::head::{Framing, Head, split};
 use super::reply::{LENGTH_REQUIRED, Reply};
 use crate::{Name, Options, Result};
@@ -13,6 +14,8 @@ pub struct Request<'a> {
     pub options: Options<'a>,
     pub reply: Reply<'a>,
     pub(super) body: &'a [u8],
+    /// A route sets this to give the rest of the connection to a stream.
+    pub(super) follower: &'a mut Option<Box<Follower>>,
 }
 
 impl<'a> Request<'a> {
@@ -28,7 +31,7 @@ impl<'a> Request<'a> {
 
     /// The decoded path segment at `position`, counting from 0.
     pub fn segment(&self, position: usize) -> Cow<'a, [u8]> {
-        percent_decode(segments(self.head.path).nth(position).unwrap_or_default()).into()
+        decoded(segments(self.head.path).nth(position).unwrap_or_default())
     }
 }
 
@@ -37,8 +40,12 @@ pub fn segments(path: &[u8]) -> impl Iterator<Item = &[u8]> {
     path.strip_suffix(b"/").unwrap_or(path).split(|&byte| byte == b'/')
 }
 
+pub fn decoded(encoded: &[u8]) -> Cow<'_, [u8]> {
+    percent_decode(encoded).into()
+}
+
 pub fn decoded_name(encoded: &[u8]) -> Result<Name<'static>> {
-    Ok(Name::new(&Cow::from(percent_decode(encoded)))?.owned())
+    Ok(Name::new(&decoded(encoded))?.owned())
 }
 
 /// The pairs of a query or a form. A stray `%` and raw UTF-8 are kept.
@@ -51,7 +58,7 @@ pub fn pairs(form: &[u8]) -> impl Iterator<Item = (Cow<'_, [u8]>, Cow<'_, [u8]>)
 
 fn form_decoded(text: &[u8]) -> Cow<'_, [u8]> {
     if !text.contains(&b'+') {
-        return percent_decode(text).into();
+        return decoded(text);
     }
     let spaced: Vec<u8> = text.iter().map(|&byte| if byte == b'+' { b' ' } else { byte }).collect();
     Cow::Owned(percent_decode(&spaced).collect())

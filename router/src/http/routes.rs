@@ -1,21 +1,24 @@
 //! The table of routes, and finding the one that a request means.
 
-use super::head::Head;
-use super::reply::{BAD_METHOD, OK, Reply, TEXT, header};
-use super::request::{pairs, segments};
-use super::{Config, Outcome, Request, guard, items, queue};
-use crate::{Code, Context, Options};
+use super::follower::Follower;
+use super::head::{Head, split};
+use super::reply::{OK, Reply, TEXT, header};
+use super::request::{decoded, pairs, segments};
+use super::{Config, Outcome, Request, guard, items, queue, stream};
+use crate::access::Right;
+use crate::{Code, Context, Options, Result};
 
 /// Routes that are turned on and off together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Group {
-    /// Always on, and open to everyone.
+    /// Always on. These show and change nothing that is stored, so they ask for no token and skip the browser rules.
     Public,
     Queues,
+    Streams,
 }
 
 impl Group {
-    pub const ALL: &[Group] = &[Group::Public, Group::Queues];
+    pub const ALL: &[Group] = &[Group::Public, Group::Queues, Group::Streams];
 }
 
 pub struct Route {
@@ -25,6 +28,8 @@ pub struct Route {
     pub path: &'static [&'static str],
     /// Whether it changes nothing, and so may serve HEAD and a prefetch.
     pub safe: bool,
+    /// The right that sending its body needs, on the first name in the path.
+    upload: Option<Right>,
     run: Run,
 }
 
@@ -32,20 +37,25 @@ type Run = fn(&mut Request<'_>, &mut Context<'_>) -> Outcome;
 type Words = &'static [&'static str];
 
 const fn reads(group: Group, path: Words, run: Run) -> Route {
-    Route { group, methods: &["GET", "HEAD"], path, safe: true, run }
+    Route { group, methods: &["GET", "HEAD"], path, safe: true, upload: None, run }
 }
 
 const fn changes(group: Group, methods: Words, path: Words, run: Run) -> Route {
-    Route { group, methods, path, safe: false, run }
+    Route { group, methods, path, safe: false, upload: None, run }
+}
+
+const fn uploads(group: Group, methods: Words, path: Words, right: Right, run: Run) -> Route {
+    Route { upload: Some(right), ..changes(group, methods, path, run) }
 }
 
 /// The first match serves.
 pub const ROUTES: &[Route] = {
-    use Group::{Public, Queues};
+    use Group::{Public, Queues, Streams};
+    use Right::{Admin, Push};
     &[
         changes(Queues, &["GET"], &["queue", "*"], queue::pop),
-        changes(Queues, &["POST", "PUT"], &["queue", "*"], queue::post),
-        changes(Queues, &["POST", "PUT"], &["queue", "*", "queue", "*", ".."], queue::post_to_several),
+        uploads(Queues, &["POST", "PUT"], &["queue", "*"], Push, queue::post),
+        uploads(Queues, &["POST", "PUT"], &["queue", "*", "queue", "*", ".."], Push, queue::post_to_several),
         changes(Queues, &["DELETE"], &["queue", "*"], queue::delete),
         changes(Queues, &["DELETE"], &["queue", "*", "queue", "*", ".."], queue::delete),
         changes(Queues, &["GET"], &["queue", "*", "push"], queue::push_by_get),
@@ -56,15 +66,19 @@ pub const ROUTES: &[Route] = {
         reads(Queues, &["queue", "*", "peek"], queue::peek),
         reads(Queues, &["queue", "*", "stats"], queue::stats),
         reads(Queues, &["queue", "*", "settings"], queue::settings),
-        changes(Queues, &["PUT"], &["queue", "*", "settings"], queue::configure),
+        uploads(Queues, &["PUT"], &["queue", "*", "settings"], Admin, queue::configure),
         changes(Queues, &["DELETE"], &["queue", "*", "message", "*"], queue::cancel),
         changes(Queues, &["POST"], &["queue", "*", "move"], queue::move_all),
         reads(Queues, &["queues"], queue::names),
+        uploads(Streams, &["POST"], &["stream", "*"], Push, stream::post),
+        reads(Streams, &["stream", "*"], stream::read),
+        changes(Streams, &["GET"], &["stream", "*", "push"], stream::post),
+        uploads(Streams, &["POST", "GET"], &["push", "*"], Push, stream::post_by_hash),
         reads(Public, &[""], welcome),
         reads(Public, &["index.html"], welcome),
         reads(Public, &["crossdomain.xml"], crossdomain),
         reads(Public, &["health"], health),
-        changes(Queues, &["POST"], &["NAME"], items::post),
+        uploads(Queues, &["POST"], &["NAME"], Push, items::post),
         changes(Queues, &["GET"], &["NAME"], items::pop),
         changes(Queues, &["DELETE"], &["NAME"], items::delete),
     ]
@@ -83,38 +97,62 @@ impl Route {
     }
 }
 
-pub(super) fn serve(
+fn candidates(config: &Config, head: &Head<'_>) -> impl Iterator<Item = &'static Route> {
+    let is_on = |route: &&Route| route.group == Group::Public || config.groups.contains(&route.group);
+    ROUTES.iter().filter(|route| route.covers(head.path)).filter(is_on)
+}
+
+/// Finds the route and checks who is asking. What is left of the query is the route's.
+fn admit<'a>(
     config: &Config,
-    head: &Head<'_>,
-    body: &[u8],
-    reply: Reply<'_>,
+    head: &Head<'a>,
     context: &mut Context<'_>,
-) -> Outcome {
-    if head.method == b"OPTIONS" && head.origin.is_some_and(|origin| guard::allows(config, origin)) {
-        return preflight(reply, context);
-    }
-    let candidates = || {
-        let on = |route: &&Route| route.group == Group::Public || config.groups.contains(&route.group);
-        ROUTES.iter().filter(on).filter(|route| route.covers(head.path))
-    };
-    let route =
-        candidates().find(|route| route.methods.iter().any(|method| method.as_bytes() == head.method));
+) -> Result<(Option<&'static Route>, Options<'a>)> {
+    let route = candidates(config, head)
+        .find(|route| route.methods.iter().any(|method| method.as_bytes() == head.method));
     // `_` is the cache-buster that jQuery adds.
     let mut options: Options<'_> = pairs(head.query).filter(|(name, _)| **name != *b"_").collect();
     if route.is_none_or(|route| route.group != Group::Public) {
         guard::admit(config, head, options.bytes("token")?, context)?;
     }
-    match route {
-        Some(route) if head.prefetch && !route.safe => {
+    Ok((route, options))
+}
+
+/// Judges a request whose body is still to come, so that nobody who will be refused has one buffered.
+pub(super) fn admit_upload(config: &Config, head: &Head<'_>, context: &mut Context<'_>) -> Result<()> {
+    let Some(Route { upload: Some(right), path, .. }) = admit(config, head, context)?.0 else {
+        return context.require_some_right();
+    };
+    let named = segments(head.path).zip(*path).find(|(_, pattern)| matches!(**pattern, "*" | "NAME"));
+    let names = decoded(named.map_or(b"", |(segment, _)| segment));
+    context.require(*right, &String::from_utf8_lossy(split(&names, b',').0))
+}
+
+pub(super) fn serve(
+    config: &Config,
+    head: &Head<'_>,
+    body: &[u8],
+    reply: Reply<'_>,
+    follower: &mut Option<Box<Follower>>,
+    context: &mut Context<'_>,
+) -> Outcome {
+    if head.method == b"OPTIONS" && head.origin.is_some_and(|origin| guard::allows(config, origin)) {
+        return preflight(reply, context);
+    }
+    match admit(config, head, context)? {
+        (Some(route), _) if head.prefetch && !route.safe => {
             Err(Code::FORBIDDEN.because("this request changes data, so it is not served to a prefetch"))
         }
-        Some(route) => (route.run)(&mut Request { head, options, reply, body }, context),
-        None => {
-            let methods: Vec<_> = candidates().flat_map(|route| route.methods).copied().collect();
+        (Some(route), options) => (route.run)(&mut Request { head, options, reply, body, follower }, context),
+        (None, _) => {
+            let mut methods: Vec<_> =
+                candidates(config, head).flat_map(|route| route.methods).copied().collect();
+            methods.sort_unstable();
+            methods.dedup();
             if methods.is_empty() {
                 return Err(Code::NOT_FOUND.because("there is no such route; GET / shows the main ones"));
             }
-            Err(BAD_METHOD.because(format!("this path takes {}", methods.join(", "))))
+            reply.refuse_method(context, &methods.join(", "))
         }
     }
 }
@@ -131,7 +169,7 @@ fn preflight(reply: Reply<'_>, context: &mut Context<'_>) -> Outcome {
 fn welcome(request: &mut Request<'_>, context: &mut Context<'_>) -> Outcome {
     let page = "<!doctype html><title>hopperq</title><h1>Welcome to hopperq</h1>\
         <p>POST /queue/NAME pushes a message, GET /queue/NAME pops one, and GET /queues lists the queues.\n";
-    request.reply.send(context, OK, b"text/html; charset=utf-8", page.as_bytes())
+    request.reply.page(context, "default-src 'none'; connect-src 'self'", page)
 }
 
 fn crossdomain(request: &mut Request<'_>, context: &mut Context<'_>) -> Outcome {
