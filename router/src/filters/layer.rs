@@ -7,10 +7,14 @@ use serde::{Deserialize, Serialize};
 /// All of an item's counters share a chunk, so an operation touches about one page.
 pub const CHUNK_BYTES: usize = 4096;
 const CHUNK_COUNTERS: u64 = 2 * CHUNK_BYTES as u64;
+/// Chunks are shared with snapshots a shelf at a time, so that nothing done on the server's thread has to
+/// visit every chunk of a large filter.
+const SHELF_CHUNKS: usize = 256;
 /// A counter that reaches this has lost count, and never falls.
 const SATURATED: u8 = 15;
 
 pub type Chunk = [u8; CHUNK_BYTES];
+pub type Shelf = [Option<Arc<Chunk>>; SHELF_CHUNKS];
 pub type Hash = [u64; 2];
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -28,7 +32,11 @@ impl Shape {
     }
 
     pub fn table_bytes(self) -> u64 {
-        u64::from(self.chunks) * size_of::<usize>() as u64
+        (self.shelves() * size_of::<Shelf>()) as u64
+    }
+
+    fn shelves(self) -> usize {
+        (self.chunks as usize).div_ceil(SHELF_CHUNKS)
     }
 
     /// An item's chunk, and the byte and shift of each of its counters.
@@ -46,14 +54,14 @@ impl Shape {
 #[derive(Clone)]
 pub struct Layer {
     pub shape: Shape,
-    chunks: Vec<Option<Arc<Chunk>>>,
+    pub shelves: Vec<Option<Arc<Shelf>>>,
     allocated_chunks: u64,
     nonzero_counters: u64,
 }
 
 impl Layer {
     pub fn new(shape: Shape) -> Layer {
-        Layer { shape, chunks: vec![None; shape.chunks as usize], allocated_chunks: 0, nonzero_counters: 0 }
+        Layer { shape, shelves: vec![None; shape.shelves()], allocated_chunks: 0, nonzero_counters: 0 }
     }
 
     /// Going by counters, not adds, keeps repeats and deleted items from making the filter grow.
@@ -66,18 +74,18 @@ impl Layer {
     }
 
     pub fn has_chunk_for(&self, hash: Hash) -> bool {
-        self.chunks[self.shape.locate(hash).0].is_some()
+        self.chunk(self.shape.locate(hash).0).is_some()
     }
 
     pub fn matches(&self, hash: Hash) -> bool {
         let (chunk, mut counters) = self.shape.locate(hash);
-        let Some(chunk) = &self.chunks[chunk] else { return false };
+        let Some(chunk) = self.chunk(chunk) else { return false };
         counters.all(|(byte, shift)| chunk[byte] >> shift & SATURATED != 0)
     }
 
     pub fn add(&mut self, hash: Hash) {
         let (chunk, counters) = self.shape.locate(hash);
-        let chunk = Arc::make_mut(self.chunks[chunk].get_or_insert_with(|| {
+        let chunk = Arc::make_mut(slot(&mut self.shelves, chunk).get_or_insert_with(|| {
             self.allocated_chunks += 1;
             Arc::new([0; CHUNK_BYTES])
         }));
@@ -90,7 +98,7 @@ impl Layer {
 
     pub fn delete(&mut self, hash: Hash) {
         let (chunk, counters) = self.shape.locate(hash);
-        let Some(chunk) = self.chunks[chunk].as_mut().map(Arc::make_mut) else { return };
+        let Some(chunk) = slot(&mut self.shelves, chunk).as_mut().map(Arc::make_mut) else { return };
         for (byte, shift) in counters {
             let count = chunk[byte] >> shift & SATURATED;
             self.nonzero_counters -= u64::from(count == 1);
@@ -99,18 +107,26 @@ impl Layer {
     }
 
     pub fn chunks(&self) -> impl Iterator<Item = (u32, &Chunk)> {
-        (0..).zip(&self.chunks).filter_map(|(position, chunk)| Some((position, chunk.as_deref()?)))
+        (0..self.shape.chunks).filter_map(|position| Some((position, self.chunk(position as usize)?)))
     }
 
     pub fn restore(&mut self, position: u32, counters: &[u8]) {
-        let (Some(slot @ None), Ok(chunk)) =
-            (self.chunks.get_mut(position as usize), Chunk::try_from(counters))
-        else {
+        let Ok(chunk) = Chunk::try_from(counters) else { return };
+        if position >= self.shape.chunks || self.chunk(position as usize).is_some() {
             return;
-        };
-        *slot = Some(Arc::new(chunk));
+        }
+        *slot(&mut self.shelves, position as usize) = Some(Arc::new(chunk));
         self.allocated_chunks += 1;
         let nonzero = |byte: &u8| u64::from(byte & SATURATED != 0) + u64::from(byte >> 4 != 0);
         self.nonzero_counters += chunk.iter().map(nonzero).sum::<u64>();
     }
+
+    fn chunk(&self, position: usize) -> Option<&Chunk> {
+        self.shelves[position / SHELF_CHUNKS].as_ref()?[position % SHELF_CHUNKS].as_deref()
+    }
+}
+
+fn slot(shelves: &mut [Option<Arc<Shelf>>], position: usize) -> &mut Option<Arc<Chunk>> {
+    let shelf = shelves[position / SHELF_CHUNKS].get_or_insert_with(|| Arc::new([const { None }; _]));
+    &mut Arc::make_mut(shelf)[position % SHELF_CHUNKS]
 }

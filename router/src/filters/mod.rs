@@ -2,6 +2,8 @@
 
 mod layer;
 mod state;
+#[cfg(test)]
+mod tests;
 
 use serde::Serialize;
 use xxhash_rust::xxh3::xxh3_128;
@@ -44,11 +46,12 @@ pub fn add(context: &mut Context<'_>, name: &Name<'_>, item: &[u8]) -> Result<bo
     match filter.layers.last() {
         Some(newest) if !is_new || !newest.is_full() => {
             let allocates = is_new && !newest.has_chunk_for(hash);
-            filters.admit(change_bytes, if allocates { CHUNK_BYTES as u64 } else { 0 })?;
+            let chunk_bytes = if allocates { CHUNK_BYTES as u64 } else { 0 };
+            filters.admit(change_bytes + chunk_bytes, chunk_bytes)?;
         }
         _ => {
             let shape = shape(filter.capacity, filter.error, filter.layers.len());
-            filters.admit(2 * change_bytes, shape.table_bytes() + CHUNK_BYTES as u64)?;
+            admit_layer(&mut filters, shape, 2 * change_bytes)?;
             commit(&mut filters, name, Edit::Grown(shape));
         }
     }
@@ -118,9 +121,10 @@ pub fn info(context: &mut Context<'_>, name: &Name<'_>) -> Result<Info> {
 /// Removes a whole filter.
 pub fn remove(context: &mut Context<'_>, name: &Name<'_>) -> Result<()> {
     let mut filters = context.open::<Filters>(Right::Admin, name)?;
-    if filters.get(name).is_some() {
-        commit(&mut filters, name, Edit::Dropped);
-    }
+    let Some(filter) = filters.get(name) else { return Ok(()) };
+    let shelves: Vec<_> = filter.layers.iter().flat_map(|layer| &layer.shelves).flatten().cloned().collect();
+    filters.volatile().rubble.extend(shelves);
+    commit(&mut filters, name, Edit::Dropped);
     Ok(())
 }
 
@@ -130,10 +134,16 @@ fn start(filters: &mut Durable<'_, Filters>, name: &Name<'_>, capacity: u64, err
         return Err(Code::LIMIT.because("too many filters; drop one, or raise --max-filters"));
     }
     let shape = shape(capacity, error, 0);
-    filters.admit(2 * FILTER_BYTES, FILTER_BYTES + shape.table_bytes() + CHUNK_BYTES as u64)?;
+    admit_layer(filters, shape, 2 * FILTER_BYTES)?;
     commit(filters, name, Edit::Created { capacity, error, items: 0 });
     commit(filters, name, Edit::Grown(shape));
     Ok(())
+}
+
+/// Its first chunk needs disk too, since the next snapshot must hold it.
+fn admit_layer(filters: &mut Durable<'_, Filters>, shape: Shape, other_bytes: u64) -> Result<()> {
+    let stored_bytes = other_bytes + CHUNK_BYTES as u64;
+    filters.admit(stored_bytes, stored_bytes + shape.table_bytes())
 }
 
 /// Each layer holds twice as much as the last at half its error rate, so the rates sum to under `error`.
@@ -154,42 +164,4 @@ fn commit(filters: &mut Durable<'_, Filters>, name: &Name<'_>, edit: Edit<'_>) {
 fn hash(item: &[u8]) -> Hash {
     let hash = xxh3_128(item);
     [hash as u64, (hash >> 64) as u64]
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::Structure;
-
-    #[test]
-    fn the_hash_is_pinned() {
-        assert_eq!(hash(b""), [0x6001_c324_468d_497f, 0x99aa_06d3_0147_98d8]);
-    }
-
-    #[test]
-    fn growth_and_deletes_lose_nothing_and_hold_the_error_rate() {
-        let (name, capacity, error) = (Name::initial(), 2000, 0.01);
-        let item = |number: u64| hash(&number.to_le_bytes());
-        let apply =
-            |filters: &mut Filters, edit| filters.apply(Change { filter: Name::initial(), edit }, None);
-        for count in [capacity, 30 * capacity] {
-            let mut filters = Filters::new(1);
-            apply(&mut filters, Edit::Created { capacity, error, items: 0 });
-            for number in 0..count {
-                let layers = &filters.get(&name).unwrap().layers;
-                if layers.last().is_none_or(layer::Layer::is_full) {
-                    let shape = shape(capacity, error, layers.len());
-                    apply(&mut filters, Edit::Grown(shape));
-                }
-                apply(&mut filters, Edit::Added(item(number)));
-            }
-            let false_hits =
-                (count..count + 50_000).filter(|&number| holds(&filters, &name, item(number))).count();
-            assert!(false_hits < 500, "{false_hits} false positives");
-            (0..count).step_by(2).for_each(|number| apply(&mut filters, Edit::Deleted(item(number))));
-            assert!((1..count).step_by(2).all(|number| holds(&filters, &name, item(number))));
-            let kept = (0..count).step_by(2).filter(|&number| holds(&filters, &name, item(number))).count();
-            assert!((kept as u64) < count / 100);
-        }
-    }
 }

@@ -1,15 +1,18 @@
 //! The stored state of every filter, and the changes to it.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use super::layer::{Hash, Layer, Shape};
-use crate::{Body, Footprint, Name, Snapshot, SortedMap, Structure};
+use super::layer::{Hash, Layer, Shape, Shelf};
+use crate::{Body, Durable, Footprint, Name, Snapshot, SortedMap, Structure, Time};
 
 /// A filter's name and bookkeeping, roughly.
 pub(super) const FILTER_BYTES: u64 = 512;
+/// Of a dropped filter, up to a mebibyte each.
+const SHELVES_FREED_PER_TURN: usize = 2;
 
 #[derive(Serialize, Deserialize)]
 pub struct Change<'a> {
@@ -101,20 +104,27 @@ impl Filter {
 /// Every bloom filter of a server.
 #[derive(Clone)]
 pub struct Filters {
-    pub(super) by_name: SortedMap<Name<'static>, Filter>,
+    pub(super) by_name: SortedMap<Name<'static>, Arc<Filter>>,
     pub(super) max_filters: usize,
     footprint: Footprint,
+    /// What remains of dropped filters. Freeing a large one at once would hold up every client.
+    pub(super) rubble: Vec<Arc<Shelf>>,
 }
 
 impl Filters {
     pub const DEFAULT_MAX_FILTERS: usize = 10_000;
 
     pub fn new(max_filters: usize) -> Filters {
-        Filters { by_name: SortedMap::default(), max_filters, footprint: Footprint::default() }
+        Filters {
+            by_name: SortedMap::default(),
+            max_filters,
+            footprint: Footprint::default(),
+            rubble: Vec::new(),
+        }
     }
 
     pub(super) fn get(&self, name: &Name<'_>) -> Option<&Filter> {
-        self.by_name.get(name)
+        self.by_name.get(name).map(Arc::as_ref)
     }
 }
 
@@ -127,7 +137,7 @@ impl Structure for Filters {
             (Edit::Created { capacity, error, items }, None) => {
                 let filter = Filter { capacity, error, items, layers: Vec::new() };
                 self.footprint += filter.footprint();
-                self.by_name.insert(name.owned(), filter);
+                self.by_name.insert(name.owned(), Arc::new(filter));
             }
             (Edit::Dropped, Some(filter)) => {
                 self.footprint -= filter.footprint();
@@ -135,7 +145,7 @@ impl Structure for Filters {
             }
             (edit, Some(filter)) => {
                 self.footprint -= filter.footprint();
-                filter.edit(edit);
+                Arc::make_mut(filter).edit(edit);
                 self.footprint += filter.footprint();
             }
             (_, None) => {}
@@ -143,7 +153,8 @@ impl Structure for Filters {
     }
 
     fn save(&self, snapshot: &mut Snapshot<'_, Self>) {
-        for (name, Filter { capacity, error, items, layers }) in self.by_name.iter() {
+        for (name, filter) in self.by_name.iter() {
+            let Filter { capacity, error, items, layers } = &**filter;
             let mut add = |edit| snapshot.add(Change { filter: name.borrowed(), edit }, None);
             add(Edit::Created { capacity: *capacity, error: *error, items: *items });
             for layer in layers {
@@ -157,5 +168,14 @@ impl Structure for Filters {
 
     fn footprint(&self) -> Footprint {
         self.footprint
+    }
+
+    fn tick(filters: &mut Durable<'_, Self>) {
+        let rubble = &mut filters.volatile().rubble;
+        rubble.truncate(rubble.len().saturating_sub(SHELVES_FREED_PER_TURN));
+    }
+
+    fn next_due(&self) -> Time {
+        if self.rubble.is_empty() { Time::NEVER } else { Time::default() }
     }
 }
