@@ -28,7 +28,7 @@ pub fn http(input: &[u8]) {
 }
 
 fn verbs() -> Lines {
-    Lines::default().with(Mq::default()).with(Handoff).with(Bloom::default())
+    Lines::default().with(Mq::default()).with(Handoff::default()).with(Bloom::default())
 }
 
 fn compare(door: &Door, input: &[u8]) {

@@ -48,13 +48,10 @@ fn handler(arguments: &Arguments) -> Result<Door, String> {
         return Err(format!("--routers: there is no router {unknown:?}; choose from {}", ROUTERS.join(", ")));
     }
     let is_on = |router: &str| chosen.is_empty() || chosen.iter().any(|name| name == router);
-    let mut lines = Lines::default();
-    if is_on("mq") {
-        lines = lines.with(Mq::default()).with(Handoff);
-    }
-    if is_on("bloom") {
-        lines = lines.with(Bloom::default());
-    }
+    let lines = Lines::default()
+        .with_if(is_on("mq"), Mq::default())
+        .with_if(is_on("mq"), Handoff::default())
+        .with_if(is_on("bloom"), Bloom::default());
     let http = http::Config {
         allowed_origins: arguments.list("allow-origin")?,
         open: arguments.switch("open")?,

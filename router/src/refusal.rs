@@ -27,6 +27,7 @@ impl Code {
     pub const NOT_FOUND: Code = Code("NOT_FOUND");
     pub const NOT_SELECTED: Code = Code("NOT_SELECTED");
     pub const QUEUE_FULL: Code = Code("QUEUE_FULL");
+    pub const ROUTER_OFF: Code = Code("ROUTER_OFF");
     pub const STALE_RECEIPT: Code = Code("STALE_RECEIPT");
     pub const SYNTAX: Code = Code("SYNTAX");
     pub const TIMEOUT: Code = Code("TIMEOUT");

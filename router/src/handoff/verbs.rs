@@ -1,15 +1,16 @@
 //! The hand-off verbs of the line protocol.
 
-use super::{Called, DEFAULT_TIMEOUT, Exchange, call, hang_up, notify_waiting};
+use super::exchange::{Answer, Exchange, with};
+use super::subscribers::MAX_WINDOW;
+use super::{Call, call, hang_up};
 use crate::access::Right;
-use crate::lines::{Data, Outcome, Router, Statement, Verb, acknowledge, reply, reply_json};
-use crate::{Code, ConnectionId, Context, Result};
-
-const MAX_WINDOW: u64 = 1024;
-const MAX_SUBSCRIPTIONS: usize = 1024;
+use crate::lines::{Data, Outcome, Router, Statement, Verb, acknowledge, refuse, reply, reply_json};
+use crate::{Code, Context, Result};
 
 #[derive(Clone, Debug, Default)]
-pub struct Handoff;
+pub struct Handoff {
+    subscriber: Option<usize>,
+}
 
 impl Router for Handoff {
     const VERBS: &'static [Verb<Self>] = &[
@@ -19,134 +20,102 @@ impl Router for Handoff {
             data: Data::Counted { word: 1 },
             run: call_bytes,
         },
-        Verb {
-            usage: "REPLY ID body",
-            data: Data::Inline,
-            run: |_, it, context| answer(context, it.number()?, Some(it.rest())),
-        },
-        Verb {
-            usage: "REPLY_BYTES ID LENGTH",
-            data: Data::Counted { word: 1 },
-            run: |_, it, context| answer(context, it.number()?, Some(it.data())),
-        },
-        Verb {
-            usage: "FAIL ID",
-            data: Data::Inline,
-            run: |_, it, context| answer(context, it.number()?, None),
-        },
-        Verb { usage: "SUBSCRIBE topic [window=]", data: Data::None, run: subscribe },
+        Verb { usage: "REPLY ID body", data: Data::Inline, run: Handoff::reply_line },
+        Verb { usage: "REPLY_BYTES ID LENGTH", data: Data::Counted { word: 1 }, run: Handoff::reply_bytes },
+        Verb { usage: "FAIL ID", data: Data::Inline, run: Handoff::fail },
+        Verb { usage: "SUBSCRIBE topic [window=]", data: Data::None, run: Handoff::subscribe },
         Verb { usage: "SUBSCRIBERS topic", data: Data::None, run: count },
     ];
 
     fn notified(&mut self, context: &mut Context<'_>) {
-        let id = context.connection();
-        let Some(subscriber) = context.memory::<Exchange>().subscribers.get_mut(&id) else { return };
-        let jobs = std::mem::take(&mut subscriber.outbox);
-        let blocked: Vec<_> =
-            subscriber.windows.keys().take_while(|_| jobs.len() >= super::OUTBOX_BYTES).cloned().collect();
-        context.output().extend_from_slice(&jobs);
-        blocked.iter().for_each(|topic| notify_waiting(context, topic));
+        let Some(subscriber) = self.subscriber else { return };
+        context.memory::<Exchange>().check_all_if_idle(subscriber);
+        while let Some(topic) = context.memory::<Exchange>().topic_to_check(subscriber) {
+            if let Err(refusal) = context.require(Right::Pop, &topic) {
+                self.unsubscribe(context);
+                let fault = format!("this connection's subscriptions have ended: {}", refusal.message);
+                return refuse(context, &refusal.code.because(fault));
+            }
+        }
+        let outbox = context.memory::<Exchange>().take_outbox(subscriber);
+        context.output().extend_from_slice(&outbox);
+        with(context, |exchange| exchange.restore_outbox(subscriber, outbox));
     }
 
     fn closed(&mut self, context: &mut Context<'_>) {
         hang_up(context);
-        let id = context.connection();
-        let Some(subscriber) = context.memory::<Exchange>().subscribers.remove(&id) else { return };
-        for (job, (caller, _)) in subscriber.jobs {
-            conclude(context, caller, job, |call| call.job = None);
+        self.unsubscribe(context);
+    }
+}
+
+impl Handoff {
+    fn subscribe(&mut self, statement: &mut Statement<'_>, context: &mut Context<'_>) -> Result<Outcome> {
+        let (topic, connection) = (statement.name()?, context.connection());
+        let window = statement.options(|options| options.count("window"))?.unwrap_or(1);
+        if window > MAX_WINDOW {
+            return Err(Code::BAD_OPTION.because(format!("bad window: it can be at most {MAX_WINDOW}")));
         }
-        for topic in subscriber.windows.keys() {
-            let topics = &mut context.memory::<Exchange>().topics;
-            if topics.get_mut(topic).is_some_and(|ids| ids.remove(&id) && ids.is_empty()) {
-                topics.remove(topic);
-            }
-            notify_waiting(context, topic);
+        context.require(Right::Pop, &topic)?;
+        with(context, |exchange| {
+            let subscriber = *self.subscriber.get_or_insert_with(|| exchange.add_subscriber(connection));
+            exchange.subscribe(subscriber, &topic, window as usize)
+        })?;
+        acknowledge(context)
+    }
+
+    fn unsubscribe(&mut self, context: &mut Context<'_>) {
+        if let Some(subscriber) = self.subscriber.take() {
+            with(context, |exchange| exchange.remove_subscriber(subscriber));
         }
+    }
+
+    fn reply_line(&mut self, statement: &mut Statement<'_>, context: &mut Context<'_>) -> Result<Outcome> {
+        self.answer(statement.number()?, Answer::Reply(statement.rest()), context)
+    }
+
+    fn reply_bytes(&mut self, statement: &mut Statement<'_>, context: &mut Context<'_>) -> Result<Outcome> {
+        let (job, _length, ()) = (statement.number()?, statement.word()?, statement.end()?);
+        self.answer(job, Answer::Reply(statement.data()), context)
+    }
+
+    fn fail(&mut self, statement: &mut Statement<'_>, context: &mut Context<'_>) -> Result<Outcome> {
+        let (job, ()) = (statement.number()?, statement.end()?);
+        self.answer(job, Answer::Failure, context)
+    }
+
+    fn answer(&self, job: u64, answer: Answer<'_>, context: &mut Context<'_>) -> Result<Outcome> {
+        if !self.subscriber.is_some_and(|it| with(context, |exchange| exchange.answer(it, job, answer))) {
+            return Err(Code::NOT_FOUND.because(format!("this connection has no unanswered job {job}")));
+        }
+        acknowledge(context)
     }
 }
 
 fn call_line(_: &mut Handoff, statement: &mut Statement<'_>, context: &mut Context<'_>) -> Result<Outcome> {
-    match call(context, &statement.name()?, statement.text()?, DEFAULT_TIMEOUT, false)? {
-        Called::Pending(step) => Ok(Outcome::Pending(step)),
-        Called::Replied(body) => match body.strip_suffix(b"\n").unwrap_or(&body) {
-            line if line.contains(&b'\n') => Err(Code::NOT_A_LINE
-                .because("the call was handled, but its reply has a line break; use CALL_BYTES")),
-            line => reply(context, line),
-        },
-    }
+    let step = call(context, &Call::new(statement.name()?, statement.text()?), |context, body| {
+        let line = body.strip_suffix(b"\n").unwrap_or(body);
+        if line.contains(&b'\n') {
+            let fault = "the call was handled, but its reply has a line break; use CALL_BYTES";
+            return Err(Code::NOT_A_LINE.because(fault));
+        }
+        reply(context, line).map(drop)
+    })?;
+    Ok(step.map_or(Outcome::Done, Outcome::Pending))
 }
 
 fn call_bytes(_: &mut Handoff, statement: &mut Statement<'_>, context: &mut Context<'_>) -> Result<Outcome> {
-    let (topic, _length) = (statement.name()?, statement.word()?);
-    let (timeout, no_wait) =
-        statement.options(|it| Ok((it.positive_duration("timeout")?, it.flag("no_wait")?)))?;
-    match call(context, &topic, statement.data(), timeout.unwrap_or(DEFAULT_TIMEOUT), no_wait)? {
-        Called::Pending(step) => Ok(Outcome::Pending(step)),
-        Called::Replied(body) => {
-            context.output().extend_from_slice(b"RESULT ");
-            reply_json(context, &body.len())?;
-            reply(context, &body)
-        }
-    }
-}
-
-fn subscribe(_: &mut Handoff, statement: &mut Statement<'_>, context: &mut Context<'_>) -> Result<Outcome> {
-    let (topic, id) = (statement.name()?, context.connection());
-    let size = statement.options(|options| options.count("window"))?.unwrap_or(1);
-    context.require(Right::Pop, &topic)?;
-    let exchange = context.memory::<Exchange>();
-    let windows = &mut exchange.subscribers.entry(id).or_default().windows;
-    if size > MAX_WINDOW || (windows.len() >= MAX_SUBSCRIPTIONS && !windows.contains_key(&*topic)) {
-        return Err(Code::LIMIT.because(format!(
-            "a connection takes {MAX_SUBSCRIPTIONS} topics, with windows up to {MAX_WINDOW}"
-        )));
-    }
-    windows.entry(topic.to_string()).or_default().size = size;
-    exchange.topics.entry(topic.to_string()).or_default().insert(id);
-    notify_waiting(context, &topic);
-    acknowledge(context)
+    let (plain, _length) = (Call::new(statement.name()?, statement.data()), statement.word()?);
+    let step = call(context, &statement.options(|options| plain.with_options(options))?, |context, body| {
+        context.output().extend_from_slice(b"RESULT ");
+        reply_json(context, &body.len())?;
+        reply(context, body).map(drop)
+    })?;
+    Ok(step.map_or(Outcome::Done, Outcome::Pending))
 }
 
 fn count(_: &mut Handoff, statement: &mut Statement<'_>, context: &mut Context<'_>) -> Result<Outcome> {
-    let topic = statement.name()?;
-    statement.end()?;
+    let (topic, ()) = (statement.name()?, statement.end()?);
     context.require(Right::Read, &topic)?;
-    let count = context.memory::<Exchange>().topics.get(&*topic).map_or(0, |ids| ids.len());
+    let count = context.memory::<Exchange>().count_seats(&topic);
     reply_json(context, &count)
-}
-
-/// Takes a reply, or with `None` a failure.
-fn answer(context: &mut Context<'_>, job: u64, body: Option<&[u8]>) -> Result<Outcome> {
-    let id = context.connection();
-    let held = context.memory::<Exchange>().subscribers.get_mut(&id).and_then(|subscriber| {
-        let (caller, topic) = subscriber.jobs.remove(&job)?;
-        subscriber.windows.get_mut(&topic)?.taken -= 1;
-        Some((caller, topic))
-    });
-    let (caller, topic) =
-        held.ok_or_else(|| Code::NOT_FOUND.because(format!("this connection has no open job {job}")))?;
-    conclude(context, caller, job, |call| match body {
-        Some(body) => call.reply = Some(body.into()),
-        None => {
-            call.job = None;
-            call.failed_at.push(id);
-        }
-    });
-    notify_waiting(context, &topic);
-    acknowledge(context)
-}
-
-/// Tells a caller what became of its job, unless it has moved on.
-fn conclude(
-    context: &mut Context<'_>,
-    caller: ConnectionId,
-    job: u64,
-    update: impl FnOnce(&mut super::Call),
-) {
-    if let Some(call) =
-        context.memory::<Exchange>().calls.get_mut(&caller).filter(|call| call.job == Some(job))
-    {
-        update(call);
-        context.notify(caller);
-    }
 }

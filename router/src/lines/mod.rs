@@ -8,7 +8,7 @@ use std::io::Write;
 use memchr::memchr;
 
 pub use router::{Data, Outcome, Router, Verb};
-use router::{Erased, Syntax};
+use router::{Erased, Off, Syntax};
 pub use statement::{Statement, percent_encoded};
 
 use crate::units::quoted;
@@ -63,8 +63,14 @@ impl Handler for Lines {
 
 impl Lines {
     /// Adds a router's verbs. Each connection gets its own clone of `router`.
-    pub fn with(mut self, router: impl Router) -> Self {
-        self.routers.push(Box::new(router));
+    pub fn with(self, router: impl Router) -> Self {
+        self.with_if(true, router)
+    }
+
+    /// Adds a router, or only refuses its verbs. They must still be known, or the bytes that follow one would
+    /// run as statements.
+    pub fn with_if(mut self, is_on: bool, router: impl Router) -> Self {
+        self.routers.push(if is_on { Box::new(router) } else { Box::new(Off(router)) });
         self
     }
 
@@ -249,7 +255,8 @@ fn conclude(outcome: Result<Outcome>, length: usize, context: &mut Context<'_>) 
     Step::Next(length)
 }
 
-fn refuse(context: &mut Context<'_>, refusal: &Refusal) {
+/// Writes an `ERR` line. A verb need only return its refusal.
+pub fn refuse(context: &mut Context<'_>, refusal: &Refusal) {
     let message = refusal.message.replace(['\r', '\n'], " ");
     writeln!(context.output(), "ERR {} {message}", refusal.code.0).expect("a Vec takes any write");
 }

@@ -1,5 +1,5 @@
 use super::Statement;
-use crate::{Context, Result, Step};
+use crate::{Code, Context, Result, Step};
 
 /// A set of verbs for [`super::Lines`], and what they remember about one connection.
 pub trait Router: Clone + 'static {
@@ -53,9 +53,9 @@ pub(super) trait Erased {
     fn usages(&self) -> Vec<&'static str>;
     fn run(&mut self, syntax: Syntax, rest: &[u8], data: &[u8], context: &mut Context<'_>)
     -> Result<Outcome>;
-    fn refused(&mut self, usage: &str);
-    fn notified(&mut self, context: &mut Context<'_>);
-    fn closed(&mut self, context: &mut Context<'_>);
+    fn refused(&mut self, _usage: &str) {}
+    fn notified(&mut self, _context: &mut Context<'_>) {}
+    fn closed(&mut self, _context: &mut Context<'_>) {}
     fn boxed_clone(&self) -> Box<dyn Erased>;
 }
 
@@ -93,6 +93,28 @@ impl<R: Router> Erased for R {
 
     fn closed(&mut self, context: &mut Context<'_>) {
         R::closed(self, context);
+    }
+
+    fn boxed_clone(&self) -> Box<dyn Erased> {
+        Box::new(self.clone())
+    }
+}
+
+/// A router that is turned off.
+#[derive(Clone)]
+pub(super) struct Off<R>(pub R);
+
+impl<R: Router> Erased for Off<R> {
+    fn find(&self, word: &[u8]) -> Option<Syntax> {
+        self.0.find(word)
+    }
+
+    fn usages(&self) -> Vec<&'static str> {
+        Vec::new()
+    }
+
+    fn run(&mut self, _: Syntax, _: &[u8], _: &[u8], _: &mut Context<'_>) -> Result<Outcome> {
+        Err(Code::ROUTER_OFF.because("this verb's router is off; add it to the server's --routers"))
     }
 
     fn boxed_clone(&self) -> Box<dyn Erased> {
