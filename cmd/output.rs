@@ -2,15 +2,31 @@
 
 use std::fmt::Display;
 use std::io::{self, stdout};
+use std::os::fd::AsRawFd;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::fs::{FileType, fstat};
+use rustix::fs::{FileType, Mode, OFlags, fstat, open};
 use rustix::io::{Errno, ioctl_fionread};
 use rustix::pipe::{PIPE_BUF, fcntl_getpipe_size, fcntl_setpipe_size};
 use serde::Serialize;
 
 use crate::failure::{Failure, Outcome, Result};
+
+/// Before `main`, Rust replaces a closed standard output with one that swallows every write, and so
+/// every popped message. This runs earlier still, and puts one there that refuses them.
+#[used]
+#[unsafe(link_section = ".init_array")] // SAFETY: the function needs nothing of the runtime, and cannot unwind.
+static KEEP_CLOSED_OUTPUT_UNWRITABLE: extern "C" fn() = {
+    extern "C" fn fill_closed_streams() {
+        while let Ok(null) = open(c"/dev/null", OFlags::RDONLY, Mode::empty())
+            && null.as_raw_fd() <= libc::STDOUT_FILENO
+        {
+            std::mem::forget(null);
+        }
+    }
+    fill_closed_streams
+};
 
 pub fn print(bytes: &[u8]) -> Result<()> {
     write_all(bytes, &mut 0).map_err(unprintable)

@@ -27,7 +27,7 @@ impl Stats {
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct Settings {
-    pub max_attempts: Option<u32>,
+    pub max_attempts: Option<u64>,
     pub dead_letter: String,
     pub max_length: Option<u64>,
     #[serde(with = "as_seconds")]
@@ -37,7 +37,7 @@ pub struct Settings {
 /// A change to one of the [`Settings`]. `None` restores its default.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Setting {
-    MaxAttempts(Option<u32>),
+    MaxAttempts(Option<u64>),
     DeadLetter(Option<String>),
     MaxLength(Option<u64>),
     Ttl(Option<Duration>),

@@ -1,6 +1,7 @@
 //! The queue verbs of the line protocol.
 
 use std::io::Write;
+use std::ops::ControlFlow;
 use std::time::Duration;
 
 use crate::lines::{Data, Outcome, Router, Statement, Verb, acknowledge, percent_encoded, reply, reply_json};
@@ -150,8 +151,10 @@ impl Mq {
 
     fn queues(&mut self, statement: &mut Statement<'_>, context: &mut Context<'_>) -> Result<Outcome> {
         statement.end()?;
-        let names = queues::names(context)?;
-        reply(context, &names)
+        match queues::list_names(context)? {
+            ControlFlow::Break(names) => reply(context, &names),
+            ControlFlow::Continue(step) => Ok(Outcome::Pending(step)),
+        }
     }
 
     fn settings(&mut self, statement: &mut Statement<'_>, context: &mut Context<'_>) -> Result<Outcome> {

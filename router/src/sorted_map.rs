@@ -133,6 +133,11 @@ impl<K: Ord + Clone, V: Clone> SortedMap<K, V> {
         Some(value)
     }
 
+    /// Drops some of the last entries, so that a large map can be freed a little at a time. False if it has none.
+    pub fn shed(&mut self) -> bool {
+        self.chunks.pop_back().inspect(|chunk| self.len -= chunk.entries.len()).is_some()
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &(K, V)> {
         self.chunks.iter().flat_map(|chunk| chunk.entries.iter())
     }

@@ -203,6 +203,13 @@ fn a_message_that_cannot_be_printed_is_ready_again() {
     prints(&server, "seq 3 | cmd -u - --lines", 0, "");
     for arguments in ["-o", "-o --follow"] {
         fails(&address(&server), &format!("cmd {arguments} > /dev/full"), &["No space", "back in the queue"]);
+        for closing in [">&-", "<&- >&-"] {
+            fails(
+                &address(&server),
+                &format!("cmd {arguments} {closing}"),
+                &["cannot print", "back in the queue"],
+            );
+        }
     }
     let (_, closed) = std::io::pipe().unwrap();
     let status = shell(&address(&server), "cmd -o 2> /dev/null").stdout(closed).status().unwrap();

@@ -23,8 +23,16 @@ pub struct Lines {
     routers: Vec<Box<dyn Erased>>,
     /// How much of the input is known to hold no newline.
     scanned: usize,
-    /// What remains of a refused statement: this many bytes, then the rest of their line.
-    skipping: Option<u64>,
+    skipping: Option<Skip>,
+}
+
+/// What remains of a refused statement.
+#[derive(Clone, Copy)]
+enum Skip {
+    /// The rest of its line, and then, if it announced bytes, those.
+    Line { then_bytes: Option<u64> },
+    /// This many bytes, and then the rest of their line.
+    Bytes(u64),
 }
 
 impl Clone for Lines {
@@ -39,7 +47,7 @@ impl Handler for Lines {
             self.routers.iter_mut().for_each(|router| router.notified(context));
         }
         let step = match self.skipping {
-            Some(bytes) => self.skip(bytes, input),
+            Some(skip) => self.skip(skip, input),
             None if input.is_empty() => Step::Idle,
             None => self.statement(input, context),
         };
@@ -83,14 +91,22 @@ impl Lines {
         self.routers.iter().enumerate().find_map(|(position, router)| Some((position, router.find(word)?)))
     }
 
-    fn skip(&mut self, bytes: u64, input: &[u8]) -> Step {
+    fn skip(&mut self, skip: Skip, input: &[u8]) -> Step {
         if input.is_empty() {
             return Step::More;
         }
-        let counted = input.len().min(usize::try_from(bytes).unwrap_or(usize::MAX));
-        let newline = memchr(b'\n', &input[counted..]);
-        self.skipping = newline.is_none().then_some(bytes - counted as u64);
-        Step::Next(newline.map_or(input.len(), |position| counted + position + 1))
+        let (count, left) = match skip {
+            Skip::Bytes(bytes) if bytes > input.len() as u64 => {
+                (input.len(), Some(Skip::Bytes(bytes - input.len() as u64)))
+            }
+            Skip::Bytes(bytes) => (bytes as usize, Some(Skip::Line { then_bytes: None })),
+            Skip::Line { then_bytes } => match memchr(b'\n', input) {
+                Some(newline) => (newline + 1, then_bytes.map(Skip::Bytes)),
+                None => (input.len(), Some(skip)),
+            },
+        };
+        self.skipping = left;
+        Step::Next(count)
     }
 
     fn statement(&mut self, input: &[u8], context: &mut Context<'_>) -> Step {
@@ -111,12 +127,14 @@ impl Lines {
             return Step::Close;
         }
         let data = found.map_or(Data::None, |(_, syntax)| syntax.data);
-        if let (Data::Counted { word }, Some((router, syntax)), Some(_)) = (data, found, newline) {
+        if let (Data::Counted { word }, Some((router, syntax))) = (data, found)
+            && (newline.is_some() || admitted.is_err())
+        {
             return self.counted(router, syntax, word, rest, input, context);
         }
         let outcome = match found {
             _ if admitted.is_err() => {
-                self.skipping = newline.is_none().then_some(0);
+                self.skipping = newline.is_none().then_some(Skip::Line { then_bytes: None });
                 admitted.map(|()| Outcome::Done)
             }
             Some(_) if newline.is_none() && data != Data::None => Err(unterminated()),
@@ -141,13 +159,10 @@ impl Lines {
     ) -> Step {
         let line_end = self.scanned + 1;
         let Some(length) = statement::length(rest, length_word) else {
-            refuse(
-                context,
-                &Code::SYNTAX.because(format!("LENGTH must be a number of bytes: {}", syntax.usage)),
-            );
-            // A sender that tried to give a length has bytes on the way, and nothing says where they end.
-            let bytes_follow = statement::words(rest).skip(length_word).flatten().any(u8::is_ascii_digit);
-            return if bytes_follow { Step::Close } else { Step::Next(line_end) };
+            let fault = format!("LENGTH must be a number of bytes: {}", syntax.usage);
+            refuse(context, &Code::SYNTAX.because(fault));
+            // Its bytes may be on the way, and nothing says where they end.
+            return Step::Close;
         };
         let head = match line_end {
             ..=HEAD_BYTES => context.admit_request(length),
@@ -156,8 +171,8 @@ impl Lines {
             }
         };
         if let Err(refusal) = head {
-            self.skipping = Some(length);
-            return conclude(Err(refusal), line_end, context);
+            self.skipping = Some(Skip::Line { then_bytes: Some(length) });
+            return conclude(Err(refusal), self.scanned, context);
         }
         let data_end = line_end + length as usize;
         let end = match input.get(data_end..) {

@@ -42,7 +42,7 @@ fn run_one_timer(queues: &mut Open<'_>, name: &Name<'_>) -> bool {
             State::Leased { .. } => leases::fail(queues, name, id, details, Duration::ZERO, None),
             _ => leases::requeue(queues, name, id, details, Duration::ZERO),
         }
-    } else if let Some((_, key)) = queue.first_dedup_timer().filter(|(time, _)| *time <= now) {
+    } else if let Some((_, key)) = queue.dedup.first_timer().filter(|(time, _)| *time <= now) {
         queues.commit(Change::Forget { queue: name.borrowed(), key });
     } else {
         return items::merge_twins(queues, name);
@@ -58,21 +58,18 @@ fn retire_or_book(queues: &mut Open<'_>, name: &Name<'_>) {
     }
     let Some(queue) = queues.get(name) else { return };
     let expire_idle = queues.config.expire_idle;
-    let is_bare = queue.settings == Settings::default() && queue.remembered().is_empty();
-    let idle_limit = expire_idle.unwrap_or(FORGET_AFTER);
-    let mut next_look = queue.used_at + idle_limit;
-    if next_look <= now {
-        let due = queue.next_due();
-        if queue.held() > 0 && expire_idle.is_some() && is_at_rest(queue) {
-            log::info!("dropping {} messages of the idle queue {:?} (--expire-idle)", queue.held(), &**name);
-            let queue = name.borrowed();
-            queues.commit(if is_bare { Change::Delete { queue } } else { Change::Purge { queue } });
-        } else if queue.held() == 0 && is_bare {
-            queues.commit(Change::Delete { queue: name.borrowed() });
-        }
-        next_look = due.min(now + idle_limit);
-    } else {
-        next_look = next_look.min(queue.next_due());
+    let forget_after = expire_idle.map_or(FORGET_AFTER, |limit| limit.min(FORGET_AFTER));
+    let (forget_at, expire_at) =
+        (queue.used_at + forget_after, expire_idle.map_or(Time::NEVER, |limit| queue.used_at + limit));
+    let looks = [forget_at, expire_at, now + forget_after].into_iter().filter(|look| *look > now);
+    let next_look = looks.fold(queue.next_due(), Time::min);
+    let is_bare = queue.settings == Settings::default() && queue.dedup.len() == 0;
+    if queue.held() > 0 && expire_at <= now && is_at_rest(queue) {
+        log::info!("dropping {} messages of the idle queue {:?} (--expire-idle)", queue.held(), &**name);
+        let queue = name.borrowed();
+        queues.commit(if is_bare { Change::Delete { queue } } else { Change::Purge { queue } });
+    } else if queue.held() == 0 && forget_at <= now && is_bare {
+        queues.commit(Change::Delete { queue: name.borrowed() });
     }
     queues.volatile().book(name, next_look);
 }

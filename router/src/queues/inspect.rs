@@ -1,5 +1,6 @@
 //! Looking at queues without changing them.
 
+use std::ops::ControlFlow;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -9,9 +10,11 @@ use super::push::seconds;
 use super::queue::{Queue, Rank};
 use super::{DEFAULT_PRIORITY, Id, Message, Popped, Queues, peek};
 use crate::access::Right;
-use crate::{Context, Name, Options, Result, Time};
+use crate::{Context, Name, Options, Result, Step, Time};
 
 const DEFAULT_PAGE_MESSAGES: u64 = 10;
+/// Well under a millisecond of work.
+const NAMES_PER_CALL: usize = 2000;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Stats {
@@ -24,14 +27,14 @@ pub struct Stats {
 
 impl Stats {
     fn of(queue: &Queue, now: Time) -> Stats {
-        let oldest = queue.ids_from(0).next().and_then(|id| queue.get(id));
+        let oldest = queue.entries_from(0).next();
         Stats {
             ready: queue.ready(),
             leased: queue.leased(),
             delayed: queue.delayed(),
             bytes: queue.data_bytes(),
             oldest_age_seconds: oldest
-                .map_or(0, |entry| seconds(now).saturating_sub(entry.stored.pushed_at_seconds)),
+                .map_or(0, |(_, entry)| seconds(now).saturating_sub(entry.stored.pushed_at_seconds)),
         }
     }
 }
@@ -60,6 +63,33 @@ pub fn names(context: &mut Context<'_>) -> Result<Vec<u8>> {
         queues.by_name.iter().map(|(name, _)| &**name).filter(|name| allowed(name)).collect();
     names.sort_unstable();
     Ok(serde_json::to_vec(&names).expect("strings fit JSON"))
+}
+
+/// A list of names that is being made.
+#[derive(Default)]
+struct Listing {
+    json: Vec<u8>,
+    next: Box<str>,
+}
+
+/// The queues that the connection may read, sorted, as a JSON array. Until it is whole, the step to return.
+pub fn list_names(context: &mut Context<'_>) -> Result<ControlFlow<Vec<u8>, Step>> {
+    let Listing { mut json, next } = std::mem::take(context.notes());
+    let next = {
+        let (queues, allowed) = context.browse::<Queues>(Right::Read)?;
+        let mut names = queues.alphabetical.iter_from(&next).map(|(name, ())| name);
+        for name in names.by_ref().take(NAMES_PER_CALL).filter(|name| allowed(name)) {
+            json.push(if json.is_empty() { b'[' } else { b',' });
+            serde_json::to_writer(&mut json, name).expect("a Vec takes any write");
+        }
+        names.next().cloned()
+    };
+    if let Some(next) = next {
+        *context.notes() = Listing { json, next };
+        return Ok(ControlFlow::Continue(Step::Yield));
+    }
+    json.extend_from_slice(if json.is_empty() { b"[]" } else { b"]" });
+    Ok(ControlFlow::Break(json))
 }
 
 #[derive(Debug, Default, Serialize)]

@@ -11,7 +11,7 @@ use crate::units::{parse_positive_duration, quoted};
 use crate::{Code, Context, Name, Options, Result, Time};
 
 /// About half a millisecond of work.
-const MOVES_PER_CALL: usize = 2000;
+const MOVES_PER_CALL: usize = 1000;
 
 /// The settings as JSON, with `ttl` in seconds.
 pub fn settings(context: &mut Context<'_>, name: &Name<'_>) -> Result<Value> {
@@ -117,11 +117,10 @@ pub fn move_all(context: &mut Context<'_>, name: &Name<'_>, to: &Name<'_>) -> Re
         return Err(Code::BAD_OPTION.because("a queue cannot be moved to itself"));
     }
     let Some(queue) = queues.get(name) else { return Ok(Moved::All(moved)) };
-    let mut ids = queue.ids_from(start).take_while(|&id| end == 0 || id <= end);
-    let batch: Vec<_> =
-        ids.by_ref().take(MOVES_PER_CALL).filter_map(|id| Some((id, queue.get(id)?.details))).collect();
-    let next = ids.next();
-    drop(ids);
+    let entries = queue.entries_from(start).take_while(|&(id, _)| end == 0 || id <= end);
+    let batch: Vec<_> = entries.take(MOVES_PER_CALL).map(|(id, entry)| (id, entry.details)).collect();
+    // Even a short move ends the connection's turn, or a pipeline of them would add up to a long one.
+    let Some(&(last, _)) = batch.last() else { return Ok(Moved::All(moved)) };
     if start == 0 {
         // What arrives from now on stays, so that a busy queue cannot keep the move going for ever.
         end = queues.last_id;
@@ -139,7 +138,6 @@ pub fn move_all(context: &mut Context<'_>, name: &Name<'_>, to: &Name<'_>) -> Re
         }
     }
     queues.wake(key(to));
-    let Some(next) = next else { return Ok(Moved::All(moved)) };
-    *context.progress() = [moved, next, end];
+    *context.progress() = [moved, last + 1, end];
     Ok(Moved::Partly)
 }

@@ -5,6 +5,7 @@
 
 mod agenda;
 mod change;
+mod dedup;
 mod inspect;
 mod items;
 mod leases;
@@ -13,10 +14,11 @@ mod message;
 mod pop;
 mod push;
 mod queue;
+mod scrap;
 mod state;
 
 pub use change::{Change, Settings};
-pub use inspect::{Page, Stats, all_stats, list, names, stats};
+pub use inspect::{Page, Stats, all_stats, list, list_names, names, stats};
 pub use items::{Item, post_items};
 pub use leases::{DEFAULT_LEASE, Receipt, Verdict, conclude};
 pub use manage::{Moved, cancel, configure, delete, move_all, purge, settings};

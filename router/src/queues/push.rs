@@ -61,8 +61,7 @@ impl<'a> Push<'a> {
 
     /// The message that this one repeats.
     fn original(&self, queue: Option<&Queue>, now: Time) -> Option<Id> {
-        let &(id, until) = queue?.remembered().get(&self.dedup?)?;
-        (now < until).then_some(id)
+        queue?.dedup.original(self.dedup?, now)
     }
 
     fn details(&self, queue: Option<&Queue>, name: &Name<'_>, now: Time) -> Result<Details> {

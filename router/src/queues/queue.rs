@@ -1,6 +1,9 @@
 //! The index of one queue. Messages enter and leave only by `place` and `take`, which keep the rest in step.
 
+use std::mem::{replace, take};
+
 use super::change::{Details, Digest, Settings, State};
+use super::dedup::Dedup;
 use super::{DEFAULT_PRIORITY, Id};
 use crate::{Body, Footprint, SortedMap, Time};
 
@@ -15,6 +18,13 @@ pub struct Stored {
 pub struct Entry {
     pub stored: Stored,
     pub details: Details,
+}
+
+impl Entry {
+    #[inline]
+    pub fn plain(stored: Stored) -> Entry {
+        Entry { stored, details: Details::PLAIN }
+    }
 }
 
 /// A place in the order of delivery: highest priority, then first pushed.
@@ -39,6 +49,8 @@ pub struct Queue {
     /// Ready messages that use no option, and so pay for none.
     plain: SortedMap<Id, Stored>,
     detailed: SortedMap<Id, Entry>,
+    /// Popped, and on their way to a client. They are in no other index and in no statistic.
+    reserved: SortedMap<Id, Entry>,
     /// The detailed messages that are ready.
     ready: Set<Rank>,
     /// Those that are leased or delayed.
@@ -48,8 +60,8 @@ pub struct Queue {
     items: Set<(Digest, Id)>,
     /// Keys that more than one ready item has, until they are merged.
     twins: Set<Digest>,
-    dedup: SortedMap<Digest, (Id, Time)>,
-    dedup_timers: Set<(Time, Digest)>,
+    pub dedup: Dedup,
+    highest_id: Id,
     leased: usize,
     data_bytes: u64,
     stored_bytes: u64,
@@ -61,27 +73,48 @@ pub struct Queue {
 }
 
 impl Queue {
+    /// Places a message that arrives, instead of any that has its id.
     #[inline]
-    pub fn place_plain(&mut self, id: Id, stored: Stored) {
-        self.count(stored, u64::wrapping_add);
-        self.plain.insert(id, stored);
+    pub fn add(&mut self, id: Id, entry: Entry) {
+        if id <= self.highest_id {
+            self.take(id);
+        }
+        self.highest_id = self.highest_id.max(id);
+        self.place(id, entry);
+    }
+
+    /// Puts back a message that was taken.
+    #[inline]
+    pub fn place(&mut self, id: Id, entry: Entry) {
+        self.count(&entry, u64::wrapping_add);
+        if entry.details == Details::PLAIN {
+            self.plain.insert(id, entry.stored);
+        } else if entry.details.state == State::Reserved {
+            self.reserved.insert(id, entry);
+        } else {
+            self.detailed.insert(id, entry);
+            self.index(id, &entry.details);
+        }
     }
 
     #[inline]
-    pub fn place(&mut self, id: Id, entry: Entry) {
-        let details = &entry.details;
-        if *details == Details::PLAIN {
-            return self.place_plain(id, entry.stored);
-        }
-        self.count(entry.stored, u64::wrapping_add);
-        self.detailed.insert(id, entry);
-        self.has_had_priorities |= details.priority != DEFAULT_PRIORITY;
-        let rank = Rank::new(details.priority, id);
-        match details.state {
-            State::Reserved => return,
-            State::Ready => self.ready.insert(rank, ()),
-            State::Delayed { .. } | State::Leased { .. } => self.hidden.insert(rank, ()),
+    pub fn take(&mut self, id: Id) -> Option<Entry> {
+        // Most takes are of the oldest plain message or of one just reserved, and neither needs a search.
+        let is_plain = self.plain.first().is_some_and(|(first, _)| *first <= id);
+        let entry = if is_plain && let Some(stored) = self.plain.remove(&id) {
+            Entry::plain(stored)
+        } else if let Some(entry) = self.reserved.remove(&id) {
+            entry
+        } else {
+            self.detailed.remove(&id).inspect(|entry| self.unindex(id, &entry.details))?
         };
+        self.count(&entry, u64::wrapping_sub);
+        Some(entry)
+    }
+
+    fn index(&mut self, id: Id, details: &Details) {
+        self.has_had_priorities |= details.priority != DEFAULT_PRIORITY;
+        self.ranks_of(details.state).insert(Rank::new(details.priority, id), ());
         self.leased += usize::from(matches!(details.state, State::Leased { .. }));
         if let Some(time) = timer(details) {
             self.timers.insert((time, id), ());
@@ -94,23 +127,8 @@ impl Queue {
         }
     }
 
-    #[inline]
-    pub fn take(&mut self, id: Id) -> Option<Entry> {
-        // Most takes are of the oldest plain message or of one just reserved, and neither needs a search.
-        let is_plain = self.plain.first().is_some_and(|(first, _)| *first <= id);
-        if is_plain && let Some(stored) = self.plain.remove(&id) {
-            self.count(stored, u64::wrapping_sub);
-            return Some(Entry { stored, details: Details::PLAIN });
-        }
-        let entry = self.detailed.remove(&id)?;
-        let details = &entry.details;
-        self.count(entry.stored, u64::wrapping_sub);
-        let rank = Rank::new(details.priority, id);
-        match details.state {
-            State::Reserved => return Some(entry),
-            State::Ready => self.ready.remove(&rank),
-            State::Delayed { .. } | State::Leased { .. } => self.hidden.remove(&rank),
-        };
+    fn unindex(&mut self, id: Id, details: &Details) {
+        self.ranks_of(details.state).remove(&Rank::new(details.priority, id));
         self.leased -= usize::from(matches!(details.state, State::Leased { .. }));
         if let Some(time) = timer(details) {
             self.timers.remove(&(time, id));
@@ -121,28 +139,41 @@ impl Queue {
                 self.twins.remove(&item.key);
             }
         }
-        Some(entry)
     }
 
-    fn count(&mut self, stored: Stored, by: impl Fn(u64, u64) -> u64) {
-        self.data_bytes = by(self.data_bytes, stored.body.data_bytes() as u64);
+    fn ranks_of(&mut self, state: State) -> &mut Set<Rank> {
+        if state == State::Ready { &mut self.ready } else { &mut self.hidden }
+    }
+
+    #[inline]
+    fn count(&mut self, Entry { stored, details }: &Entry, by: impl Fn(u64, u64) -> u64) {
         self.stored_bytes = by(self.stored_bytes, stored.body.stored_bytes() as u64);
+        if details.state != State::Reserved {
+            self.data_bytes = by(self.data_bytes, stored.body.data_bytes() as u64);
+        }
     }
 
-    /// Drops every message. Settings and dedup keys stay.
-    pub fn purge(&mut self) {
-        let Queue { dedup, dedup_timers, settings, used_at, booked_at, .. } = std::mem::take(self);
-        *self = Queue { dedup, dedup_timers, settings, used_at, booked_at, ..Queue::default() };
+    /// Takes out every message. Settings and dedup keys stay.
+    pub fn purge(&mut self) -> Queue {
+        let (dedup, settings) = (take(&mut self.dedup), take(&mut self.settings));
+        replace(self, Queue { dedup, settings, booked_at: self.booked_at, ..Queue::default() })
+    }
+
+    /// Frees a little of a queue that is no longer used. False once nothing is left.
+    pub fn shed(&mut self) -> bool {
+        let Queue { plain, detailed, reserved, ready, hidden, timers, items, twins, dedup, .. } = self;
+        let entries = plain.shed() | detailed.shed() | reserved.shed() | dedup.shed();
+        entries | ready.shed() | hidden.shed() | timers.shed() | items.shed() | twins.shed()
     }
 
     pub fn get(&self, id: Id) -> Option<Entry> {
-        let plain = || Some(Entry { stored: *self.plain.get(&id)?, details: Details::PLAIN });
-        self.detailed.get(&id).copied().or_else(plain)
+        let detailed = self.detailed.get(&id).or_else(|| self.reserved.get(&id));
+        detailed.copied().or_else(|| self.plain.get(&id).copied().map(Entry::plain))
     }
 
     #[inline]
     pub fn is_reserved(&self, id: Id) -> bool {
-        self.detailed.get(&id).is_some_and(|entry| entry.details.state == State::Reserved)
+        self.reserved.get(&id).is_some()
     }
 
     /// The next message to deliver.
@@ -152,7 +183,7 @@ impl Queue {
             (Some(&(id, stored)), ranked)
                 if ranked.is_none_or(|(rank, ())| Rank::new(DEFAULT_PRIORITY, id) < *rank) =>
             {
-                Some((id, Entry { stored, details: Details::PLAIN }))
+                Some((id, Entry::plain(stored)))
             }
             (_, ranked) => ranked.and_then(|(rank, ())| Some((rank.id, *self.detailed.get(&rank.id)?))),
         }
@@ -169,23 +200,21 @@ impl Queue {
         let plain = self.plain.iter_from(&first_plain).map(|(id, _)| Rank::new(DEFAULT_PRIORITY, *id));
         let [ready, hidden] =
             [&self.ready, &self.hidden].map(|set| set.iter_from(&start).map(|(rank, ())| *rank));
-        merged(plain, merged(ready, hidden))
+        merged(plain, merged(ready, hidden, Rank::lt), Rank::lt)
     }
 
-    /// Every id from `start` on, in order.
-    pub fn ids_from(&self, start: Id) -> impl Iterator<Item = Id> {
-        merged(
-            self.plain.iter_from(&start).map(|entry| entry.0),
-            self.detailed.iter_from(&start).map(|entry| entry.0),
-        )
+    /// The ready, leased and delayed messages in order of id, starting at `start`.
+    pub fn entries_from(&self, start: Id) -> impl Iterator<Item = (Id, Entry)> {
+        let plain = self.plain.iter_from(&start).map(|&(id, stored)| (id, Entry::plain(stored)));
+        merged(plain, self.detailed.iter_from(&start).copied(), |left, right| left.0 < right.0)
     }
 
-    pub fn plain(&self) -> impl Iterator<Item = &(Id, Stored)> {
-        self.plain.iter()
-    }
-
-    pub fn detailed(&self) -> impl Iterator<Item = &(Id, Entry)> {
-        self.detailed.iter()
+    /// Every message in order of id, as it would be after a crash.
+    pub fn stored_entries(&self) -> impl Iterator<Item = (Id, Entry)> {
+        let reserved = self.reserved.iter().map(|&(id, Entry { stored, details })| {
+            (id, Entry { stored, details: Details { state: State::Ready, ..details } })
+        });
+        merged(self.entries_from(0), reserved, |left, right| left.0 < right.0)
     }
 
     /// The ready items with this key, oldest first.
@@ -202,26 +231,6 @@ impl Queue {
         self.timers.first().map(|entry| entry.0)
     }
 
-    pub fn remember(&mut self, key: Digest, id: Id, until: Time) {
-        self.forget(key);
-        self.dedup.insert(key, (id, until));
-        self.dedup_timers.insert((until, key), ());
-    }
-
-    pub fn forget(&mut self, key: Digest) {
-        if let Some((_, until)) = self.dedup.remove(&key) {
-            self.dedup_timers.remove(&(until, key));
-        }
-    }
-
-    pub fn remembered(&self) -> &SortedMap<Digest, (Id, Time)> {
-        &self.dedup
-    }
-
-    pub fn first_dedup_timer(&self) -> Option<(Time, Digest)> {
-        self.dedup_timers.first().map(|entry| entry.0)
-    }
-
     /// When a timer next needs attention.
     #[inline]
     pub fn next_due(&self) -> Time {
@@ -229,7 +238,7 @@ impl Queue {
             return Time::default();
         }
         let message = self.first_timer().map_or(Time::NEVER, |timer| timer.0);
-        message.min(self.first_dedup_timer().map_or(Time::NEVER, |timer| timer.0))
+        message.min(self.dedup.first_timer().map_or(Time::NEVER, |timer| timer.0))
     }
 
     pub fn ready(&self) -> usize {
@@ -251,7 +260,7 @@ impl Queue {
 
     /// The length, and those on their way to a client too.
     pub fn held(&self) -> usize {
-        self.plain.len() + self.detailed.len()
+        self.length() + self.reserved.len()
     }
 
     pub fn data_bytes(&self) -> u64 {
@@ -260,7 +269,7 @@ impl Queue {
 
     #[inline]
     pub fn footprint(&self, name_bytes: usize) -> Footprint {
-        let (plain, other) = (self.plain.len(), self.detailed.len() + self.dedup.len());
+        let (plain, other) = (self.plain.len(), self.detailed.len() + self.reserved.len() + self.dedup.len());
         Footprint {
             body_bytes: self.stored_bytes,
             snapshot_bytes: (plain * (name_bytes + 24) + (other + 1) * (name_bytes + 72)) as u64,
@@ -286,9 +295,13 @@ fn timer(details: &Details) -> Option<Time> {
     }
 }
 
-fn merged<T: Ord>(left: impl Iterator<Item = T>, right: impl Iterator<Item = T>) -> impl Iterator<Item = T> {
+fn merged<T>(
+    left: impl Iterator<Item = T>,
+    right: impl Iterator<Item = T>,
+    precedes: impl Fn(&T, &T) -> bool,
+) -> impl Iterator<Item = T> {
     let (mut left, mut right) = (left.peekable(), right.peekable());
     std::iter::from_fn(move || {
-        left.next_if(|left| right.peek().is_none_or(|right| left < right)).or_else(|| right.next())
+        left.next_if(|left| right.peek().is_none_or(|right| precedes(left, right))).or_else(|| right.next())
     })
 }

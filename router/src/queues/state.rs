@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::change::{Change, Details, State};
 use super::queue::{Entry, Queue, Stored};
+use super::scrap::Scrap;
 use super::{Id, Open, agenda, pop};
 use crate::{Body, Footprint, Name, Snapshot, SortedMap, Structure, Ticket, Time};
 
@@ -25,6 +26,8 @@ impl Default for Config {
 pub struct Queues {
     pub(super) config: Config,
     pub(super) by_name: SortedMap<Name<'static>, Arc<Queue>>,
+    /// The same names in the order that people expect.
+    pub(super) alphabetical: SortedMap<Box<str>, ()>,
     /// Each queue, at its `booked_at`.
     pub(super) agenda: SortedMap<(Time, Name<'static>), ()>,
     pub(super) last_id: Id,
@@ -32,6 +35,7 @@ pub struct Queues {
     /// The time of this turn. It marks queues as used, which is not stored.
     pub(super) turn_time: Time,
     footprint: Footprint,
+    scrap: Scrap,
 }
 
 impl Queues {
@@ -75,6 +79,7 @@ impl Queues {
             self.footprint += queue.footprint(name.len());
             self.agenda.insert((queue.booked_at, name.owned()), ());
             self.by_name.insert(name.owned(), Arc::new(queue));
+            self.alphabetical.insert((**name).into(), ());
             self.edit(name, edit);
         }
     }
@@ -88,18 +93,21 @@ impl Queues {
         self.agenda.insert(booking, ());
     }
 
+    #[inline]
     fn put(&mut self, name: &Name<'_>, id: Id, entry: Entry) {
-        let is_new = id > self.last_id;
         self.last_id = self.last_id.max(id);
         self.note_lease(&entry.details);
-        self.edit_or_create(name, |queue| {
-            if !is_new {
-                queue.take(id);
-            }
-            queue.place(id, entry);
-        });
+        self.edit_or_create(name, |queue| queue.add(id, entry));
     }
 
+    fn discard(&mut self, queue: Option<Queue>) {
+        // During recovery there are no turns to spread the work over, and nobody to keep waiting.
+        if let Some(queue) = queue.filter(|_| self.turn_time != Time::default()) {
+            self.scrap.add(queue);
+        }
+    }
+
+    #[inline]
     fn note_lease(&mut self, details: &Details) {
         if let State::Leased { lease, .. } = details.state {
             self.last_lease = self.last_lease.max(lease);
@@ -116,10 +124,7 @@ impl Structure for Queues {
         match change {
             Change::Push { queue, id, pushed_at_seconds } => {
                 let Some(body) = body else { return };
-                self.last_id = self.last_id.max(id);
-                self.edit_or_create(&queue, |queue| {
-                    queue.place_plain(id, Stored { body, pushed_at_seconds })
-                });
+                self.put(&queue, id, Entry::plain(Stored { body, pushed_at_seconds }));
             }
             Change::Put { queue, id, pushed_at_seconds, details } => {
                 let Some(body) = body else { return };
@@ -155,21 +160,24 @@ impl Structure for Queues {
                 });
             }
             Change::Purge { queue } => {
-                self.edit(&queue, Queue::purge);
+                let purged = self.edit(&queue, Queue::purge);
+                self.discard(purged);
             }
             Change::Delete { queue: name } => {
                 let Some(queue) = self.by_name.remove(&name) else { return };
                 self.footprint -= queue.footprint(name.len());
                 self.agenda.remove(&(queue.booked_at, name.owned()));
+                self.alphabetical.remove(&Box::from(&*name));
+                self.discard(Arc::into_inner(queue));
             }
             Change::Configure { queue, settings } => {
                 self.edit_or_create(&queue, |queue| queue.settings = settings.clone());
             }
             Change::Remember { queue, key, id, until } => {
-                self.edit_or_create(&queue, |queue| queue.remember(key, id, until));
+                self.edit_or_create(&queue, |queue| queue.dedup.remember(key, id, until));
             }
             Change::Forget { queue, key } => {
-                self.edit(&queue, |queue| queue.forget(key));
+                self.edit(&queue, |queue| queue.dedup.forget(key));
             }
             Change::Counters { last_id, last_lease } => {
                 self.last_id = self.last_id.max(last_id);
@@ -182,19 +190,10 @@ impl Structure for Queues {
         for (name, queue) in self.by_name.iter() {
             snapshot
                 .add(Change::Configure { queue: name.borrowed(), settings: queue.settings.clone() }, None);
-            let plain = queue.plain().map(|&(id, stored)| (id, Entry { stored, details: Details::PLAIN }));
-            let (mut plain, mut detailed) = (plain.peekable(), queue.detailed().copied().peekable());
-            // In order of id, so that what is reserved right now makes no difference to the result.
-            while let Some((id, Entry { stored, mut details })) = plain
-                .next_if(|plain| detailed.peek().is_none_or(|other| plain.0 < other.0))
-                .or_else(|| detailed.next())
-            {
-                if details.state == State::Reserved {
-                    details.state = State::Ready;
-                }
+            for (id, Entry { stored, details }) in queue.stored_entries() {
                 snapshot.add(Change::arrival(name, id, stored.pushed_at_seconds, details), Some(stored.body));
             }
-            for &(key, (id, until)) in queue.remembered().iter() {
+            for &(key, (id, until)) in queue.dedup.iter() {
                 snapshot.add(Change::Remember { queue: name.borrowed(), key, id, until }, None);
             }
         }
@@ -208,11 +207,13 @@ impl Structure for Queues {
     }
 
     fn tick(queues: &mut Open<'_>) {
+        queues.volatile().scrap.free_some();
         agenda::tick(queues);
     }
 
     fn next_due(&self) -> Time {
-        self.agenda.first().map_or(Time::NEVER, |((time, _), ())| *time)
+        let booked = self.agenda.first().map_or(Time::NEVER, |((time, _), ())| *time);
+        if self.scrap.is_empty() { booked } else { self.turn_time }
     }
 
     fn settle(queues: &mut Open<'_>, ticket: Ticket, arrived: bool) {
