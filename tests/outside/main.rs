@@ -4,6 +4,11 @@
 mod support;
 
 mod client;
+mod clock;
 mod cmd;
+mod jobs;
+mod lifecycle;
+mod lines;
+mod promises;
 mod tls;
 mod worker;
