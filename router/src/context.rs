@@ -2,8 +2,8 @@ use std::any::Any;
 use std::time::Duration;
 
 use crate::access::Right;
-use crate::host::{Bodies, Peer, Signal, Store};
-use crate::{Code, Durable, Key, Result, Step, Structure, Time};
+use crate::host::{Bodies, Peer, Signal, Standing, Store};
+use crate::{Code, Durable, Key, Refusal, Result, Step, Structure, Time};
 
 /// A connection, for as long as the server runs: a reused slot gets a new generation.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -21,6 +21,12 @@ pub struct Context<'a> {
 
 /// The connection.
 impl Context<'_> {
+    /// For a handler that is part of the server.
+    #[doc(hidden)]
+    pub fn host(&mut self) -> (&mut Store, &mut Peer, &mut dyn Bodies) {
+        (self.store, self.peer, self.bodies)
+    }
+
     /// Where replies go. The server holds them back until the state that they saw is on disk.
     pub fn output(&mut self) -> &mut Vec<u8> {
         &mut self.peer.output
@@ -56,7 +62,7 @@ impl Context<'_> {
         /// Small enough that every connection can hold one at once.
         const ALWAYS_BUFFERED_BYTES: u64 = 16 * 1024;
         let limit = self.store.max_message;
-        if body_bytes > limit as u64 {
+        let verdict = if body_bytes > limit as u64 {
             Err(Code::TOO_LARGE
                 .because(format!("the body is over {limit} bytes; send less, or raise --max-message")))
         } else if self.peer.surplus {
@@ -65,7 +71,8 @@ impl Context<'_> {
             Err(Code::BUSY.because("too many large requests at once; try again, or raise --max-buffered"))
         } else {
             Ok(())
-        }
+        };
+        verdict.inspect_err(|_| self.peer.reach.unadmitted.set(true))
     }
 }
 
@@ -87,7 +94,7 @@ impl Context<'_> {
 
     /// Checks a right on a name. The empty name stands for the whole server.
     pub fn require(&self, right: Right, name: &str) -> Result<()> {
-        self.store.tokens.check(self.peer.identity.as_deref(), right, Some(name))
+        self.check(right, Some(name))
     }
 
     /// Whether the server has tokens, and so checks rights.
@@ -98,7 +105,13 @@ impl Context<'_> {
     /// Checks that the connection may do anything at all.
     pub fn require_some_right(&self) -> Result<()> {
         let check = |right| self.store.tokens.check(self.peer.identity.as_deref(), right, None);
-        check(Right::Push).or_else(|_| check(Right::Pop)).or_else(|_| check(Right::Read))
+        check(Right::Push).or_else(|_| check(Right::Pop)).or_else(|_| self.check(Right::Read, None))
+    }
+
+    #[inline]
+    fn check(&self, right: Right, name: Option<&str>) -> Result<()> {
+        let verdict = self.store.tokens.check(self.peer.identity.as_deref(), right, name);
+        verdict.inspect_err(|_| self.peer.reach.local.set(true))
     }
 }
 
@@ -107,31 +120,55 @@ impl Context<'_> {
     /// A structure, to use the part of it called `name`.
     pub fn open<S: Structure>(&mut self, right: Right, name: &str) -> Result<Durable<'_, S>> {
         self.require(right, name)?;
-        self.peer.saw_state = true;
+        self.consult()?;
         self.store.open(self.bodies)
     }
 
     /// A structure to search or list, with a test of which names the connection has `right` on.
     pub fn browse<S: Structure>(&mut self, right: Right) -> Result<(&S, impl Fn(&str) -> bool)> {
-        self.peer.saw_state = true;
+        self.check(right, None)?;
+        if !self.peer.reach.pinned || self.store.standing == Standing::Leading {
+            self.consult()?;
+        }
         let (tokens, identity) = (&self.store.tokens, self.peer.identity.as_deref());
-        tokens.check(identity, right, None)?;
         Ok((self.store.get()?, move |name: &str| tokens.allows(identity, right, Some(name))))
     }
 
     /// State that all connections share and that is never stored. Check rights with [`Context::require`].
     pub fn memory<T: Any + Default>(&mut self) -> &mut T {
-        self.store.memory()
+        self.peer.reach.local.set(true);
+        if self.store.standing == Standing::Rehearsing { self.store.stand_in() } else { self.store.memory() }
+    }
+
+    /// In a cluster, has this request served by the node that received it, which may browse its own copy.
+    /// Otherwise a request that uses stored data is served by the leader.
+    pub fn pin_to_node(&mut self) {
+        self.peer.reach.pinned = true;
+    }
+
+    #[inline]
+    pub(crate) fn consult(&mut self) -> Result<()> {
+        self.peer.reach.stored = true;
+        if self.store.standing != Standing::Leading {
+            return Err(no_majority());
+        }
+        self.peer.saw_state = true;
+        Ok(())
     }
 
     /// Whether a small write would be admitted now, and if not, why.
-    pub fn health(&self) -> Result<()> {
+    pub fn health(&mut self) -> Result<()> {
+        self.pin_to_node();
+        if self.store.cluster.as_ref().is_some_and(|cluster| cluster.leader.is_none()) {
+            return Err(no_majority());
+        }
         self.store.ledger.room.check(1, 1)
     }
 
     /// Has a snapshot taken. Gives the step to return until it is on disk, and `None` then.
     pub fn save(&mut self) -> Result<Option<Step>> {
         self.require(Right::Admin, "")?;
+        self.consult()?;
         let (saves, awaited) = (&mut self.store.saves, &mut self.peer.request.progress[0]);
         if *awaited == 0 {
             *awaited = saves.started + 1;
@@ -198,4 +235,9 @@ impl Context<'_> {
     pub fn notes(&mut self) -> &mut Option<Box<dyn Any>> {
         &mut self.peer.request.notes
     }
+}
+
+fn no_majority() -> Refusal {
+    Code::UNAVAILABLE
+        .because("this node cannot reach a majority of its cluster; try again, or try another node")
 }

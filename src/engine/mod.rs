@@ -12,6 +12,7 @@ mod connection;
 mod figures;
 mod reply;
 mod run;
+mod standing;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io;
@@ -90,6 +91,7 @@ pub struct Engine<H, S> {
     /// The only connection that the latest frames were for, and how many of them.
     lone_writer: (usize, u32),
     stopping_since: Option<Time>,
+    is_paused: bool,
     scratch: Vec<u8>,
 }
 
@@ -118,6 +120,7 @@ impl<H: Handler, S: Socket> Engine<H, S> {
             transactions: 0,
             lone_writer: (0, 0),
             stopping_since: None,
+            is_paused: false,
             scratch: vec![0; run::READ_BYTES],
         }
     }
@@ -132,13 +135,18 @@ impl<H: Handler, S: Socket> Engine<H, S> {
     }
 
     pub fn accept(&mut self, socket: S) -> usize {
+        self.accept_with(socket, H::clone).slot as usize
+    }
+
+    /// As [`Engine::accept`], with a handler that `make` derives from the prototype.
+    pub fn accept_with(&mut self, socket: S, make: impl FnOnce(&H) -> H) -> ConnectionId {
         self.generation = self.generation.wrapping_add(1);
         let id = ConnectionId { slot: self.next_slot() as u32, generation: self.generation };
         let peer =
             Peer { id, surplus: self.connections.len() >= self.limits.max_connections, ..Peer::default() };
-        let slot = self.connections.insert(Connection::new(socket, self.prototype.clone(), peer, self.now()));
+        let slot = self.connections.insert(Connection::new(socket, make(&self.prototype), peer, self.now()));
         self.schedule(slot);
-        slot
+        id
     }
 
     /// Adds to what is known about a socket.
@@ -176,33 +184,48 @@ impl<H: Handler, S: Socket> Engine<H, S> {
 
     /// How long the driver may sleep if nothing happens. `None` is for ever.
     pub fn patience(&self) -> Option<Duration> {
+        if self.is_paused {
+            return None;
+        }
         let has_work = !self.scheduled.is_empty()
             || !self.store.ledger.signals.is_empty()
             || !self.store.ledger.batch.records().is_empty();
         let timer = self.timers.first().map_or(Time::NEVER, |timer| timer.0);
-        let due = timer.min(self.store.structures.next_due()).min(self.journal.next_due());
+        let tick = if self.is_leading() { self.store.structures.next_due() } else { Time::NEVER };
+        let due = timer.min(tick).min(self.journal.next_due());
         if has_work { Some(Duration::ZERO) } else { (due != Time::NEVER).then(|| due.since(self.now())) }
+    }
+
+    pub fn set_clock(&mut self, clock: Clock) {
+        self.store.ledger.now = Time(self.epoch.0 + clock.elapsed.as_millis() as u64);
+        self.store.wall_clock = clock.wall;
     }
 
     /// An error is a failure of the disk, after which the server must exit.
     pub fn turn(&mut self, clock: Clock) -> io::Result<()> {
-        self.store.ledger.now = Time(self.epoch.0 + clock.elapsed.as_millis() as u64);
-        self.store.wall_clock = clock.wall;
+        self.set_clock(clock);
         if self.store.stopping {
             self.stopping_since.get_or_insert(self.store.ledger.now);
         }
         self.release_synced()?;
+        if self.is_paused {
+            self.journal.write_in_background();
+            return Ok(());
+        }
 
         self.journal.admit(&mut self.store)?;
         let used_bytes = self.store.structures.footprint().memory_bytes;
         self.store.ledger.room.memory_bytes = self.limits.max_memory_bytes.saturating_sub(used_bytes);
-        self.store.tick(&mut self.journal.bodies);
+        if self.is_leading() {
+            self.store.tick(&mut self.journal.bodies);
+        }
         self.follow_signals();
         self.fire_timers();
 
         self.run_scheduled();
 
         let before = self.journal.index();
+        self.journal.wants_frame = self.needs_confirmation();
         self.journal.seal(&mut self.store, std::mem::take(&mut self.transactions));
         if self.journal.index() > before && self.is_lone_writer(before) {
             self.journal.write_here();
@@ -222,6 +245,7 @@ impl<H: Handler, S: Socket> Engine<H, S> {
             _ => (self.touched.first().copied().unwrap_or(0), 0),
         };
         self.lone_writer.1 >= LONE_SYNCS
+            && self.journal.replication.is_none()
             && self.scheduled.is_empty()
             && self.journal.synced() == previous_index
             && self.journal.last_sync() < QUICK_SYNC
@@ -251,7 +275,7 @@ impl<H: Handler, S: Socket> Engine<H, S> {
     }
 
     /// Has every handler look again.
-    fn rouse_all(&mut self) {
+    pub fn rouse_all(&mut self) {
         for slot in self.connections.iter().map(|(slot, _)| slot).collect::<Vec<_>>() {
             self.connections[slot].peer.notified = true;
             self.schedule(slot);

@@ -19,8 +19,8 @@ const SURPLUS_PATIENCE: Duration = Duration::from_secs(1);
 impl<H: Handler, S: Socket> Engine<H, S> {
     pub(super) fn release_synced(&mut self) -> io::Result<()> {
         self.journal.collect(&mut self.store)?;
-        let (synced, now) = (self.journal.synced(), self.now());
-        let due = self.held.partition_point(|(index, ..)| *index <= synced);
+        let (safe, now) = (self.journal.safe(), self.now());
+        let due = self.held.partition_point(|(index, ..)| *index <= safe);
         for position in 0..due {
             let (_, id, end) = self.held[position];
             let Some(slot) = self.slot_of(id) else { continue };
@@ -39,7 +39,7 @@ impl<H: Handler, S: Socket> Engine<H, S> {
     }
 
     pub(super) fn reply_to_touched(&mut self) {
-        let (index, synced, now) = (self.journal.index(), self.journal.synced(), self.now());
+        let (index, safe, now) = (self.journal.index(), self.journal.safe(), self.now());
         let mut touched = std::mem::take(&mut self.touched);
         for slot in touched.drain(..) {
             let connection = &mut self.connections[slot];
@@ -48,7 +48,7 @@ impl<H: Handler, S: Socket> Engine<H, S> {
                 connection.awaited_index = index;
             }
             let end = connection.output_end();
-            if connection.awaited_index <= synced {
+            if connection.awaited_index <= safe {
                 connection.released = end;
             } else if end > connection.sorted || !connection.is_open() {
                 self.held.push_back((index, connection.peer.id, end));
@@ -64,14 +64,14 @@ impl<H: Handler, S: Socket> Engine<H, S> {
         self.touched = touched;
         self.shed_blocked();
         self.shed_input();
-        if !self.stalled.is_empty() && self.held.is_empty() && synced == index {
+        if !self.stalled.is_empty() && self.held.is_empty() && safe == index {
             self.scheduled.append(&mut self.stalled);
         }
     }
 
     /// Decides what a connection needs next, after its output has been flushed.
     fn follow_up(&mut self, slot: usize) {
-        let (now, synced) = (self.now(), self.journal.synced());
+        let (now, safe) = (self.now(), self.journal.safe());
         let connection = &mut self.connections[slot];
         let is_overdue = self.stopping_since.is_some_and(|since| now >= since + 2 * GRACE);
         if is_overdue && !connection.readiness.broken {
@@ -79,7 +79,7 @@ impl<H: Handler, S: Socket> Engine<H, S> {
             return;
         }
         let is_flushed = connection.unsent() == 0 && connection.deliveries.is_empty();
-        if connection.phase == Phase::Closing && is_flushed && connection.awaited_index <= synced {
+        if connection.phase == Phase::Closing && is_flushed && connection.awaited_index <= safe {
             if !connection.peer.input_ended {
                 connection.socket.shut_down_writes();
             }
@@ -170,10 +170,13 @@ impl<H: Handler, S: Socket> Engine<H, S> {
             connection.deliveries.front().filter(|(end, _)| *end <= arrived || is_broken)
         {
             connection.deliveries.pop_front();
+            let logged = self.store.ledger.batch.records().len();
             self.store.settle(&mut self.journal.bodies, delivery, end <= arrived);
-            // The removal must be on disk before this connection's next reply or its close.
-            connection.peer.saw_state = true;
-            self.transactions += u64::from(end <= arrived);
+            if self.store.ledger.batch.records().len() > logged {
+                // The removal must be on disk before this connection's next reply or its close.
+                connection.peer.saw_state = true;
+                self.transactions += 1;
+            }
         }
         if is_broken {
             connection.discard_output();
@@ -234,7 +237,7 @@ impl<H: Handler, S: Socket> Engine<H, S> {
     }
 
     /// Gives up on a connection. Its next run returns what it has not received.
-    fn cut_off(&mut self, slot: usize) {
+    pub(super) fn cut_off(&mut self, slot: usize) {
         if self.connections[slot].is_open() {
             self.finish(slot);
         }

@@ -32,17 +32,13 @@ impl BodyReader {
         BodyReader { disk, files, unwritten: VecDeque::new(), blocks: VecDeque::new(), open: VecDeque::new() }
     }
 
-    /// Replaces the files that lie before `address`, and gives the names of those no longer used.
-    pub(super) fn replace_files(&mut self, address: u64, files: Vec<BodyFile>) -> Vec<String> {
+    /// Replaces the files that lie before `address`, and gives those no longer used.
+    pub(super) fn replace_files(&mut self, address: u64, files: Vec<BodyFile>) -> Vec<BodyFile> {
         self.open.clear();
         self.blocks.clear();
         let kept: std::collections::HashSet<_> = files.iter().map(BodyFile::name).collect();
         let covered = self.files.partition_point(|file| file.start < address);
-        self.files
-            .splice(..covered, files)
-            .map(|file| file.name())
-            .filter(|name| !kept.contains(name))
-            .collect()
+        self.files.splice(..covered, files).filter(|file| !kept.contains(&file.name())).collect()
     }
 
     /// Reads at least `length` bytes, and up to `wanted` if they lie together.

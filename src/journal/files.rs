@@ -21,6 +21,13 @@ pub fn segment_address(name: &str) -> Option<u64> {
     name.strip_suffix(".log")?.parse().ok().filter(|&address| segment_name(address) == name)
 }
 
+/// Where each segment in the directory starts, in order.
+pub fn segment_addresses(disk: &dyn Disk) -> io::Result<Vec<u64>> {
+    let mut addresses: Vec<_> = disk.list()?.iter().filter_map(|name| segment_address(name)).collect();
+    addresses.sort_unstable();
+    Ok(addresses)
+}
+
 /// Whether the journal could have made a file of this name for its log or its bodies.
 pub fn is_body_file(name: &str) -> bool {
     let is_number = |text: &str| text.parse::<u64>().is_ok();

@@ -10,6 +10,7 @@ mod compaction;
 pub(crate) mod files;
 pub(crate) mod reader;
 pub(crate) mod recovery;
+mod replication;
 mod reserve;
 mod schedule;
 mod snapshot;
@@ -17,6 +18,7 @@ mod space;
 mod worker;
 mod writer;
 
+use std::collections::HashSet;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -29,6 +31,7 @@ use bodies::BodyReader;
 use disk::Disk;
 use files::{BodyFile, Manifest};
 use frame::{FRAME_HEADER_BYTES, Stamp};
+pub use replication::Replication;
 use reserve::Reserve;
 use schedule::Schedule;
 use snapshot::{Order, Snapshotter};
@@ -56,6 +59,10 @@ impl Default for Config {
 }
 
 pub struct Journal {
+    /// `None` on a single node.
+    pub replication: Option<Replication>,
+    /// The next seal makes a frame even if nothing has changed.
+    pub(crate) wants_frame: bool,
     pub bodies: BodyReader,
     writer: Worker<Writer>,
     space: Space,
@@ -78,7 +85,18 @@ pub struct Journal {
 impl Journal {
     /// Recovers the state into `store`. `salt` must be random; only a new directory uses it.
     pub fn open(disk: Arc<dyn Disk>, config: Config, store: &mut Store, salt: u64) -> io::Result<Journal> {
-        let recovered = recovery::recover(&*disk, &mut store.structures)?;
+        Journal::open_sparing(disk, config, store, salt, &HashSet::new())
+    }
+
+    fn open_sparing(
+        disk: Arc<dyn Disk>,
+        config: Config,
+        store: &mut Store,
+        salt: u64,
+        spared: &HashSet<String>,
+    ) -> io::Result<Journal> {
+        let mut recovered = recovery::recover(&*disk, &mut store.structures)?;
+        recovered.iter_mut().for_each(|it| it.strays.retain(|name| !spared.contains(name)));
         let last_snapshot = recovered.as_ref().map_or_else(LastSnapshot::default, |it| it.last_snapshot);
         let space = Space::new(Arc::clone(&disk), config.max_disk_bytes, last_snapshot)?;
         let snapshotter = Snapshotter {
@@ -114,6 +132,8 @@ impl Journal {
             Writer::new(Arc::clone(&disk), reserve, snapshotter.salt, space.segment_bytes, segment, stamp);
         store.ledger.batch.restart(address + FRAME_HEADER_BYTES as u64, Vec::new());
         Ok(Journal {
+            replication: None,
+            wants_frame: false,
             bodies: BodyReader::new(disk, files),
             writer: Worker::new(writer),
             space,
@@ -161,6 +181,11 @@ impl Journal {
         self.synced
     }
 
+    /// The index up to which replies may show the state.
+    pub fn safe(&self) -> u64 {
+        self.replication.as_ref().map_or(self.synced, |it| it.committed.min(self.synced))
+    }
+
     /// The time of the last frame.
     pub fn time(&self) -> Time {
         self.stamp.time
@@ -205,7 +230,8 @@ impl Journal {
 
     /// Tells the store how much it may add to the disk.
     pub fn admit(&mut self, store: &mut Store) -> io::Result<()> {
-        let file_bytes = || self.bodies.files.iter().map(BodyFile::bytes).sum();
+        let retired = self.replication.iter().flat_map(Replication::retired_files);
+        let file_bytes = || self.bodies.files.iter().chain(retired).map(BodyFile::bytes).sum();
         let room = self.space.room(self.usage(store), store.ledger.now, file_bytes)?;
         if std::mem::replace(&mut self.is_full, room == 0) != self.is_full {
             match self.is_full {
@@ -221,20 +247,14 @@ impl Journal {
     pub fn seal(&mut self, store: &mut Store, transactions: u64) {
         let (now, payload_bytes) = (store.ledger.now, store.ledger.batch.records().len());
         let is_idle = payload_bytes == 0 && now >= self.idle_at;
-        if payload_bytes > 0 {
-            let start = self.address + FRAME_HEADER_BYTES as u64;
-            self.address = start + payload_bytes as u64;
-            let next = self.address + FRAME_HEADER_BYTES as u64;
+        if std::mem::take(&mut self.wants_frame) || payload_bytes > 0 {
+            let next = self.address + (2 * FRAME_HEADER_BYTES + payload_bytes) as u64;
             let payload = Bytes::from(store.ledger.batch.restart(next, self.next_buffer(payload_bytes)));
-            self.stamp = Stamp { index: self.stamp.index + 1, time: now, ..self.stamp };
-            self.unwritten_bytes += (FRAME_HEADER_BYTES + payload_bytes) as u64;
-            self.bodies.unwritten.push_back((start, payload.clone()));
-            self.writer.submit(writer::Job::Frame(self.stamp, payload));
-            self.idle_at = now + IDLE_AFTER;
-            self.tail().end = self.address;
-            if self.tail().bytes() >= self.space.segment_bytes {
-                self.roll();
+            let stamp = Stamp { index: self.stamp.index + 1, time: now, ..self.stamp };
+            if let Some(replication) = &mut self.replication {
+                replication.sealed.push((stamp, payload.clone()));
             }
+            self.append(stamp, payload, now);
         } else if is_idle {
             self.writer.submit(writer::Job::Mark);
             store.ledger.batch.restart(self.address + FRAME_HEADER_BYTES as u64, Vec::new());
@@ -246,13 +266,30 @@ impl Journal {
     /// Syncs everything and records that it did. A snapshot under way is finished first.
     pub fn close(&mut self, store: &mut Store) -> io::Result<()> {
         self.seal(store, 0);
+        self.finish_work(store)
+    }
+
+    /// A snapshot that waits for a majority is left undone.
+    fn finish_work(&mut self, store: &mut Store) -> io::Result<()> {
         self.writer.submit(writer::Job::Mark);
         self.write_here();
         loop {
             self.collect(store)?;
-            if !self.snapshot_here() && !self.schedule.is_busy() {
+            if !self.snapshot_here() && !self.schedule.is_writing() {
                 return Ok(());
             }
+        }
+    }
+
+    fn append(&mut self, stamp: Stamp, payload: Bytes, now: Time) {
+        let frame_bytes = (FRAME_HEADER_BYTES + payload.len()) as u64;
+        self.bodies.unwritten.push_back((self.address + FRAME_HEADER_BYTES as u64, payload.clone()));
+        self.writer.submit(writer::Job::Frame(stamp, payload));
+        self.unwritten_bytes += frame_bytes;
+        (self.stamp, self.address, self.idle_at) = (stamp, self.address + frame_bytes, now + IDLE_AFTER);
+        self.tail().end = self.address;
+        if self.tail().bytes() >= self.space.segment_bytes {
+            self.roll();
         }
     }
 

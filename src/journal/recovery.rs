@@ -50,7 +50,8 @@ pub fn recover(disk: &dyn Disk, structures: &mut Structures) -> io::Result<Optio
     let mut reader = FrameReader::open(disk, SNAPSHOT, FileKind::Snapshot)?;
     let Manifest { generation, mut stamp, mut files } = load_snapshot(&mut reader, structures)?;
     let (salt, mut address) = (reader.header.salt, reader.header.address);
-    let last_snapshot = LastSnapshot { address, bytes: reader.size, footprint: structures.footprint() };
+    let last_snapshot =
+        LastSnapshot { stamp, address, bytes: reader.size, footprint: structures.footprint() };
     files.iter_mut().try_for_each(|file| file.load(disk, salt))?;
 
     let last_write = loop {

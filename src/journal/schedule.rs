@@ -7,7 +7,7 @@ use hopperq_router::host::{Signal, Store};
 use hopperq_router::{Code, Time};
 
 use super::Journal;
-use super::files::Manifest;
+use super::files::{BodyFile, Manifest};
 use super::reserve::is_full;
 use super::snapshot::{Job, Order, Snapshotter, Taken};
 use super::space::LastSnapshot;
@@ -20,7 +20,7 @@ pub struct Schedule {
     generation: u64,
     every: Option<u64>,
     transactions_since: u64,
-    /// Frozen, and waiting for the log to be synced that far.
+    /// Frozen, and waiting for the log to be safe that far.
     waiting: Option<Box<Order>>,
     /// What will be the last snapshot if the one under way succeeds.
     under_way: Option<LastSnapshot>,
@@ -41,8 +41,12 @@ impl Schedule {
         }
     }
 
-    pub fn is_busy(&self) -> bool {
-        self.under_way.is_some()
+    pub fn is_writing(&self) -> bool {
+        self.under_way.is_some() && self.waiting.is_none()
+    }
+
+    pub fn remove(&self, files: &[BodyFile]) {
+        self.submit(Job::Remove(files.iter().map(BodyFile::name).collect()));
     }
 
     fn submit(&self, job: Job) {
@@ -55,7 +59,7 @@ impl Journal {
     /// Called between frames only.
     pub(super) fn consider_snapshot(&mut self, store: &mut Store, transactions: u64) {
         self.schedule.transactions_since += transactions;
-        if self.schedule.is_busy() {
+        if self.schedule.under_way.is_some() {
             return;
         }
         let (usage, schedule) = (self.usage(store), &self.schedule);
@@ -71,8 +75,12 @@ impl Journal {
         self.schedule.transactions_since = 0;
         self.schedule.generation += 1;
         let files = self.bodies.files[..self.bodies.files.len() - 1].to_vec();
-        self.schedule.under_way =
-            Some(LastSnapshot { address: self.address, bytes: 0, footprint: usage.footprint });
+        self.schedule.under_way = Some(LastSnapshot {
+            stamp: self.stamp,
+            address: self.address,
+            bytes: 0,
+            footprint: usage.footprint,
+        });
         self.schedule.waiting = Some(Box::new(Order {
             state: store.structures.clone(),
             address: self.address,
@@ -83,7 +91,9 @@ impl Journal {
     }
 
     fn start_waiting_snapshot(&mut self) {
-        if let Some(order) = self.schedule.waiting.take_if(|order| order.address <= self.written_segment) {
+        let (safe, segment) = (self.safe(), self.written_segment);
+        let is_safe = |order: &mut Box<Order>| order.address <= segment && order.manifest.stamp.index <= safe;
+        if let Some(order) = self.schedule.waiting.take_if(is_safe) {
             self.schedule.submit(Job::Take(order));
         }
     }
@@ -99,7 +109,11 @@ impl Journal {
                 Ok(Taken { files, bytes }) => {
                     log::debug!("took a snapshot of {bytes} bytes");
                     self.space.last_snapshot = LastSnapshot { bytes, ..snapshot };
-                    self.schedule.submit(Job::Remove(self.bodies.replace_files(snapshot.address, files)));
+                    let replaced = self.bodies.replace_files(snapshot.address, files);
+                    match &mut self.replication {
+                        Some(replication) => replication.retired.push_back((snapshot.stamp.index, replaced)),
+                        None => self.schedule.remove(&replaced),
+                    }
                 }
                 Err(error) if is_full(&error) => {
                     log::debug!("no room for a snapshot: {error}");

@@ -7,6 +7,7 @@ use std::time::Duration;
 use hopperq_router::{Footprint, Time};
 
 use super::disk::Disk;
+use super::frame::Stamp;
 use super::reserve::Reserve;
 
 const MIB: u64 = 1 << 20;
@@ -32,6 +33,7 @@ struct Measurement {
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct LastSnapshot {
+    pub stamp: Stamp,
     pub address: u64,
     pub bytes: u64,
     pub footprint: Footprint,

@@ -1,5 +1,6 @@
 //! The side of handlers and structures that a server drives.
 
+mod cluster;
 mod erased;
 mod figures;
 mod record;
@@ -10,6 +11,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+pub use cluster::{Cluster, Member, Reach, Standing};
 pub use erased::{Frozen, Structures};
 pub use figures::{Figures, Histogram};
 pub(crate) use record::encode;
@@ -51,6 +53,7 @@ pub struct Peer {
     pub surplus: bool,
     /// The handler looked at durable state, so its reply must wait for the log.
     pub saw_state: bool,
+    pub reach: Reach,
 }
 
 /// What lasts while one request waits or yields.

@@ -3,7 +3,7 @@ use std::any::Any;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::erased::Loan;
-use super::{Batch, Bodies, Delivery, Figures, Peer, Signal, Structures};
+use super::{Batch, Bodies, Cluster, Delivery, Figures, Peer, Signal, Standing, Structures};
 use crate::access::Tokens;
 use crate::{Code, Context, Durable, Key, Refusal, Result, Structure, Time};
 
@@ -19,7 +19,11 @@ pub struct Store {
     /// Connections hold as much unfinished input as they may.
     pub crowded: bool,
     pub stopping: bool,
+    pub standing: Standing,
+    /// `None` on a single node.
+    pub cluster: Option<Cluster>,
     memory: Vec<Box<dyn Any>>,
+    stand_in: Option<Box<dyn Any>>,
     random_state: u64,
 }
 
@@ -88,7 +92,10 @@ impl Store {
             max_message: 1 << 20,
             crowded: false,
             stopping: false,
+            standing: Standing::Leading,
+            cluster: None,
             memory: Vec::new(),
+            stand_in: None,
             random_state: random_seed,
         }
     }
@@ -134,12 +141,17 @@ impl Store {
         self.memory[position].downcast_mut().expect("found by its type")
     }
 
+    /// A blank that is forgotten at the next call.
+    pub(crate) fn stand_in<T: Any + Default>(&mut self) -> &mut T {
+        self.stand_in.insert(Box::new(T::default())).downcast_mut().expect("just made")
+    }
+
     pub(crate) fn get<S: Structure>(&self) -> Result<&S> {
         let found = self.structures.0.iter().find_map(|structure| (&**structure as &dyn Any).downcast_ref());
         found.ok_or_else(missing::<S>)
     }
 
-    pub(crate) fn open<'a, S: Structure>(&'a mut self, bodies: &'a mut dyn Bodies) -> Result<Durable<'a, S>> {
+    pub fn open<'a, S: Structure>(&'a mut self, bodies: &'a mut dyn Bodies) -> Result<Durable<'a, S>> {
         let mut structures = self.structures.0.iter_mut().enumerate();
         let (position, state) = structures
             .find_map(|(position, structure)| {
