@@ -52,11 +52,16 @@ fn handler(arguments: &Arguments) -> Result<Door, String> {
         .with_if(is_on("mq"), Mq::default())
         .with_if(is_on("mq"), Handoff::default())
         .with_if(is_on("bloom"), Bloom::default());
+    let is_served = |group: &Group| match group {
+        Group::Queues | Group::Calls => is_on("mq"),
+        Group::Filters => is_on("bloom"),
+        _ => true,
+    };
     let http = http::Config {
         allowed_origins: arguments.list("allow-origin")?,
         open: arguments.switch("open")?,
         loopback_only: arguments.bind_addresses()?.iter().all(IpAddr::is_loopback),
-        groups: Group::ALL.to_vec(),
+        groups: Group::ALL.iter().copied().filter(is_served).collect(),
     };
     Ok(Door::new(Some(lines), is_on("http").then(|| Http::new(http))))
 }

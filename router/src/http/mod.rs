@@ -1,5 +1,7 @@
 //! HTTP/1.0 and 1.1: lenient with small devices, strict wherever framing is at stake.
 
+mod bloom;
+mod call;
 mod chunks;
 mod follower;
 mod guard;
@@ -22,7 +24,7 @@ use reply::Reply;
 use request::Request;
 pub use routes::{Group, ROUTES, Route};
 
-use crate::{Code, Context, Handler, Input, Refusal, Result, Step};
+use crate::{Code, Context, Handler, Input, Refusal, Result, Step, handoff};
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -93,6 +95,7 @@ impl Handler for Http {
     }
 
     fn closed(&mut self, context: &mut Context<'_>) {
+        handoff::hang_up(context);
         if let Some(follower) = self.follower.take() {
             follower.closed(context);
         }
@@ -150,7 +153,11 @@ impl Http {
             Ok(Some(step)) => return Ok(step),
             Ok(None) => {}
             Err(refusal) if refusal.code == reply::LENGTH_REQUIRED => return Err(refusal),
-            Err(refusal) => reply.refuse(context, &refusal),
+            Err(refusal) => {
+                // A call can be refused while it waits, before its route runs again.
+                handoff::hang_up(context);
+                reply.refuse(context, &refusal);
+            }
         }
         *progress = Progress::default();
         Ok(if reply.close { Step::Close } else { Step::Next(length) })

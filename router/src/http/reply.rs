@@ -4,10 +4,11 @@ use serde::Serialize;
 
 use super::head::Head;
 use super::{Config, Outcome, guard};
-use crate::{Code, Context, Refusal};
+use crate::{Code, Context, Refusal, handoff};
 
 pub const HEAD_TOO_LARGE: Code = Code("HEAD_TOO_LARGE");
 pub const LENGTH_REQUIRED: Code = Code("LENGTH_REQUIRED");
+pub const GATEWAY_TIMEOUT: Code = Code("GATEWAY_TIMEOUT");
 pub const JSON: &[u8] = b"application/json";
 pub const TEXT: &[u8] = b"text/plain";
 pub const OK: &str = "200 OK";
@@ -136,7 +137,7 @@ fn status_of(code: Code) -> &'static str {
     match code {
         Code::AUTH => "401 Unauthorized",
         Code::FORBIDDEN => "403 Forbidden",
-        Code::NOT_FOUND => NOT_FOUND,
+        Code::NOT_FOUND | Code::ROUTER_OFF => NOT_FOUND,
         Code::TIMEOUT => "408 Request Timeout",
         Code::STALE_RECEIPT => "409 Conflict",
         LENGTH_REQUIRED => "411 Length Required",
@@ -144,7 +145,9 @@ fn status_of(code: Code) -> &'static str {
         Code::QUEUE_FULL => "429 Too Many Requests",
         HEAD_TOO_LARGE => "431 Request Header Fields Too Large",
         Code::DAMAGED => "500 Internal Server Error",
-        Code::BUSY | Code::LIMIT | Code::UNAVAILABLE => "503 Service Unavailable",
+        Code::BUSY | Code::LIMIT | Code::UNAVAILABLE | handoff::NO_SUBSCRIBERS => "503 Service Unavailable",
+        handoff::FAILED => "502 Bad Gateway",
+        GATEWAY_TIMEOUT => "504 Gateway Timeout",
         Code::DISK_FULL => "507 Insufficient Storage",
         _ => "400 Bad Request",
     }

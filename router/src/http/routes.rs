@@ -4,7 +4,7 @@ use super::follower::Follower;
 use super::head::{Head, split};
 use super::reply::{OK, Reply, TEXT, header};
 use super::request::{decoded, pairs, segments};
-use super::{Config, Outcome, Request, guard, items, queue, stream};
+use super::{Config, Outcome, Request, bloom, call, guard, items, queue, stream};
 use crate::access::Right;
 use crate::{Code, Context, Options, Result};
 
@@ -14,11 +14,13 @@ pub enum Group {
     /// Always on. These show and change nothing that is stored, so they ask for no token and skip the browser rules.
     Public,
     Queues,
+    Calls,
+    Filters,
     Streams,
 }
 
 impl Group {
-    pub const ALL: &[Group] = &[Group::Public, Group::Queues, Group::Streams];
+    pub const ALL: &[Group] = &[Group::Public, Group::Queues, Group::Calls, Group::Filters, Group::Streams];
 }
 
 pub struct Route {
@@ -50,7 +52,7 @@ const fn uploads(group: Group, methods: Words, path: Words, right: Right, run: R
 
 /// The first match serves.
 pub const ROUTES: &[Route] = {
-    use Group::{Public, Queues, Streams};
+    use Group::{Calls, Filters, Public, Queues, Streams};
     use Right::{Admin, Push};
     &[
         changes(Queues, &["GET"], &["queue", "*"], queue::pop),
@@ -74,6 +76,14 @@ pub const ROUTES: &[Route] = {
         reads(Streams, &["stream", "*"], stream::read),
         changes(Streams, &["GET"], &["stream", "*", "push"], stream::post),
         uploads(Streams, &["POST", "GET"], &["push", "*"], Push, stream::post_by_hash),
+        uploads(Calls, &["POST"], &["call", "*"], Push, call::call),
+        reads(Filters, &["bloom", "*"], bloom::get),
+        reads(Filters, &["bloom", "*", "*"], bloom::get),
+        changes(Filters, &["POST"], &["bloom", "*"], bloom::post),
+        changes(Filters, &["POST"], &["bloom", "*", "*"], bloom::post),
+        changes(Filters, &["DELETE"], &["bloom", "*"], bloom::delete),
+        changes(Filters, &["DELETE"], &["bloom", "*", "*"], bloom::delete),
+        changes(Filters, &["PUT"], &["bloom", "*"], bloom::put),
         reads(Public, &[""], welcome),
         reads(Public, &["index.html"], welcome),
         reads(Public, &["crossdomain.xml"], crossdomain),
@@ -149,7 +159,11 @@ pub(super) fn serve(
                 candidates(config, head).flat_map(|route| route.methods).copied().collect();
             methods.sort_unstable();
             methods.dedup();
-            if methods.is_empty() {
+            if methods.is_empty() && ROUTES.iter().any(|route| route.covers(head.path)) {
+                return Err(
+                    Code::ROUTER_OFF.because("this path's router is off; add it to the server's --routers")
+                );
+            } else if methods.is_empty() {
                 return Err(Code::NOT_FOUND.because("there is no such route; GET / shows the main ones"));
             }
             reply.refuse_method(context, &methods.join(", "))
