@@ -62,12 +62,14 @@ impl Context<'_> {
         /// Small enough that every connection can hold one at once.
         const ALWAYS_BUFFERED_BYTES: u64 = 16 * 1024;
         let limit = self.store.max_message;
+        // One that has waited may have had effects, so it is too late to turn it away.
+        let has_begun = self.peer.request.deadline.is_some();
         let verdict = if body_bytes > limit as u64 {
             Err(Code::TOO_LARGE
                 .because(format!("the body is over {limit} bytes; send less, or raise --max-message")))
         } else if self.peer.surplus {
             Err(Code::BUSY.because("too many connections; try again later, or raise --max-connections"))
-        } else if self.store.crowded && body_bytes > ALWAYS_BUFFERED_BYTES {
+        } else if self.store.crowded && body_bytes > ALWAYS_BUFFERED_BYTES && !has_begun {
             Err(Code::BUSY.because("too many large requests at once; try again, or raise --max-buffered"))
         } else {
             Ok(())

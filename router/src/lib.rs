@@ -13,6 +13,7 @@
 //! | [`mq`] | the queue verbs |
 //! | [`filters`], [`bloom`] | the bloom filter structure, and its verbs |
 //! | [`streams`] | the stream structure and its live readers |
+//! | [`handoff`] | calls that wait for a subscriber, on one node or across several |
 //! | [`http`] | HTTP and its routes |
 //! | [`door`] | the choice between lines and HTTP on one port |
 //! | [`access`] | tokens and rights |

@@ -192,6 +192,17 @@ fn a_reply_that_comes_too_late_never_answers_the_next_call() {
 }
 
 #[test]
+fn a_waiting_call_outlasts_crowded_buffers() {
+    let mut cluster = Cluster::joined(1);
+    let (subscriber, body) = (cluster.open(0, "SUBSCRIBE t"), "x".repeat(40_000));
+    let caller = cluster.open(0, &format!("CALL t {body}"));
+    let job = only_job(&mut cluster, subscriber, &body);
+    cluster.nodes[0].store.crowded = true;
+    cluster.send(subscriber, &format!("REPLY {job} done"));
+    assert_eq!(cluster.read(caller), "done\n");
+}
+
+#[test]
 fn a_call_that_its_protocol_refused_while_it_waited_never_answers_the_next() {
     let mut cluster = Cluster::joined(1);
     let (subscriber, body) = (cluster.open(0, "SUBSCRIBE t"), "x".repeat(5000));
