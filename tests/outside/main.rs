@@ -3,12 +3,15 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod bloom;
 mod client;
 mod clock;
 mod cmd;
+mod handoff;
 mod jobs;
 mod lifecycle;
 mod lines;
 mod promises;
+mod routers;
 mod tls;
 mod worker;
