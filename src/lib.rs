@@ -8,12 +8,14 @@
 //! | `reactor` | the event loop: sockets, signals and clocks |
 //! | [`engine`] | runs handlers, and holds replies until the log is safe |
 //! | [`journal`] | the log, snapshots and recovery |
+//! | [`tools`] | dump, restore, check and repair |
 //!
 //! The engine and the journal are public so that they can be run on a simulated network and disk.
 
 pub mod engine;
 pub mod journal;
 pub mod suggest;
+pub mod tools;
 
 mod cli;
 mod reactor;

@@ -42,6 +42,10 @@ pub trait Structure: Clone + Send + 'static {
 
     /// The outcome of a [`Durable::deliver`].
     fn settle(_state: &mut Durable<'_, Self>, _ticket: Ticket, _arrived: bool) {}
+
+    /// Called by a repair that lost changes, which gave out fewer than `count` numbers. Move past them any
+    /// counter whose numbers must never be given twice.
+    fn skip_numbers(&mut self, _count: u64) {}
 }
 
 /// A structure's own way to recognise a delivery.

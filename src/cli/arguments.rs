@@ -1,7 +1,10 @@
 //! Options from the command line, or else from the environment.
 
 use std::env::{self, VarError};
+use std::ffi::OsString;
 use std::str::FromStr;
+
+use getopts::Fail;
 
 use crate::suggest;
 
@@ -28,20 +31,28 @@ impl Arguments {
                 _ => parser.optmulti(short, name, help, value),
             };
         }
-        match parser.parse(env::args_os().skip(1)) {
-            Ok(matches) => Ok(Arguments { matches }),
-            Err(getopts::Fail::UnrecognizedOption(typed)) => {
-                // getopts reads `-data-dir` as a run of short options, and reports only the first.
-                let whole = env::args().find_map(|it| {
-                    it.strip_prefix('-').filter(|it| it.starts_with(&typed)).map(str::to_owned)
-                });
-                let typed = whole.unwrap_or(typed);
-                Err(match suggest::closest(&typed, flags.iter().map(|flag| flag.name)) {
-                    Some(meant) => format!("unknown option {typed:?}; did you mean --{meant}?"),
-                    None => format!("unknown option {typed:?}; --help lists them"),
-                })
+        let words: Result<Vec<_>, _> = env::args_os().skip(1).map(OsString::into_string).collect();
+        let words = words.map_err(|word| format!("{word:?} is not UTF-8"))?;
+        // getopts would read `-port` as `-p ort`.
+        let is_long = |name: &&str| name.len() > 2 && name.starts_with(|it: char| it.is_ascii_alphabetic());
+        let one_dash =
+            words.iter().filter_map(|word| word.strip_prefix('-')?.split('=').next()).find(is_long);
+        let unknown = |typed: &str| match suggest::closest(typed, flags.iter().map(|flag| flag.name)) {
+            Some(meant) => format!("unknown option {typed:?}; did you mean --{meant}?"),
+            None => format!("unknown option {typed:?}; --help lists them"),
+        };
+        match (parser.parse(&words), one_dash) {
+            (_, Some(typed)) if flags.iter().any(|flag| flag.name == typed) => {
+                Err(format!("unknown option -{typed}; did you mean --{typed}?"))
             }
-            Err(other) => Err(format!("{other}; see --help")),
+            (Ok(matches), _) => Ok(Arguments { matches }),
+            (Err(Fail::UnrecognizedOption(letter)), Some(typed)) if letter.len() == 1 => Err(unknown(typed)),
+            (Err(Fail::UnrecognizedOption(typed)), _) => Err(unknown(&typed)),
+            (Err(Fail::ArgumentMissing(name)), _) => {
+                Err(format!("{} needs a value; see --help", dashed(&name)))
+            }
+            (Err(Fail::UnexpectedArgument(name)), _) => Err(format!("{} takes no value", dashed(&name))),
+            (Err(other), _) => Err(format!("{other}; see --help")),
         }
     }
 
@@ -112,6 +123,10 @@ pub(super) fn environment(name: &str) -> Result<Option<String>, String> {
 
 fn variable(name: &str) -> String {
     format!("HOPPERQ_{}", name.to_uppercase().replace('-', "_"))
+}
+
+fn dashed(name: &str) -> String {
+    format!("{}{name}", if name.len() == 1 { "-" } else { "--" })
 }
 
 fn short_form(name: &str) -> &'static str {

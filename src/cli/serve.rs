@@ -53,6 +53,7 @@ pub fn serve<H: Handler>(arguments: &Arguments, structures: Structures, handler:
     let mut store = Store::new(structures, random());
     store.tokens = tokens;
     let path = data_directory(arguments)?;
+    crate::tools::replace::refuse_unfinished(&path)?;
     let journal = Directory::create(&path)
         .and_then(|directory| Journal::open(Arc::new(directory), config, &mut store, random()))
         .map_err(|error| match error.kind() {

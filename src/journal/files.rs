@@ -28,12 +28,20 @@ pub fn segment_addresses(disk: &dyn Disk) -> io::Result<Vec<u64>> {
     Ok(addresses)
 }
 
+/// Where a pack of this name starts, and its generation.
+pub fn parse_pack_name(name: &str) -> Option<(u64, u64)> {
+    let (start, generation) = name.strip_suffix(".bodies")?.split_once('-')?;
+    let (start, generation) = start.parse().ok().zip(generation.parse().ok())?;
+    (pack_name(start, generation) == name).then_some((start, generation))
+}
+
+fn pack_name(start: u64, generation: u64) -> String {
+    format!("{start:020}-{generation}.bodies")
+}
+
 /// Whether the journal could have made a file of this name for its log or its bodies.
 pub fn is_body_file(name: &str) -> bool {
-    let is_number = |text: &str| text.parse::<u64>().is_ok();
-    let pack = name.strip_suffix(".bodies").and_then(|stem| stem.split_once('-'));
-    segment_address(name).is_some()
-        || pack.is_some_and(|(start, generation)| is_number(start) && is_number(generation))
+    segment_address(name).is_some() || parse_pack_name(name).is_some()
 }
 
 /// The last frame of a snapshot.
@@ -85,10 +93,7 @@ impl BodyFile {
     }
 
     pub fn name(&self) -> String {
-        self.pack.map_or_else(
-            || segment_name(self.start),
-            |generation| format!("{:020}-{generation}.bodies", self.start),
-        )
+        self.pack.map_or_else(|| segment_name(self.start), |generation| pack_name(self.start, generation))
     }
 
     pub fn header(&self, salt: u64) -> FileHeader {

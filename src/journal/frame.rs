@@ -48,7 +48,7 @@ impl FileHeader {
         let Some(mut cursor) = bytes.strip_prefix(MAGIC) else { return Ok(None) };
         let (version, stored_kind) = (cursor.get_u32_le(), cursor.get_u32_le());
         let header = FileHeader { kind, salt: cursor.get_u64_le(), address: cursor.get_u64_le() };
-        let is_sound = cursor.get_u64_le() == xxh3_64(&bytes[..FILE_HEADER_BYTES - 8]);
+        let is_sound = FileHeader::is_sound(bytes);
         if version > VERSION {
             let doubt = if is_sound { "" } else { ", unless its header is damaged" };
             let fault = format!(
@@ -57,6 +57,12 @@ impl FileHeader {
             return Err(io::Error::new(io::ErrorKind::Unsupported, fault));
         }
         Ok((is_sound && stored_kind == kind as u32).then_some(header))
+    }
+
+    /// Whether the bytes pass their checksum, which every format keeps in the same place.
+    pub fn is_sound(bytes: &[u8; FILE_HEADER_BYTES]) -> bool {
+        let (fields, checksum) = bytes.split_at(FILE_HEADER_BYTES - 8);
+        checksum == xxh3_64(fields).to_le_bytes()
     }
 
     /// Where the file's frames begin.

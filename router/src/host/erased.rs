@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::marker::PhantomData;
 
+use super::portable::Portable;
 use super::record::{self, ReplayError};
 use super::{Bodies, Ledger, SnapshotWriter};
 use crate::{Durable, Footprint, Snapshot, Structure, Ticket, Time};
@@ -74,7 +75,7 @@ impl<'a> Loan<'a> {
     }
 }
 
-pub(super) trait Erased: Any + Send {
+pub(super) trait Erased: Any + Send + Portable {
     fn name(&self) -> &'static str;
     fn boxed_clone(&self) -> Box<dyn Erased>;
     fn replay(&mut self, records: &mut &[u8], end_address: u64) -> Result<(), ReplayError>;
@@ -83,12 +84,6 @@ pub(super) trait Erased: Any + Send {
     fn next_due(&self) -> Time;
     fn tick<'a>(&'a mut self, loan: Loan<'a>);
     fn settle<'a>(&'a mut self, loan: Loan<'a>, ticket: Ticket, arrived: bool);
-    fn commit_json<'a>(
-        &'a mut self,
-        loan: Loan<'a>,
-        json: &str,
-        body: Option<(&[u8], &[u8])>,
-    ) -> serde_json::Result<()>;
 }
 
 impl<S: Structure> Erased for S {
@@ -122,19 +117,5 @@ impl<S: Structure> Erased for S {
 
     fn settle<'a>(&'a mut self, loan: Loan<'a>, ticket: Ticket, arrived: bool) {
         S::settle(&mut loan.to(self), ticket, arrived);
-    }
-
-    fn commit_json<'a>(
-        &'a mut self,
-        loan: Loan<'a>,
-        json: &str,
-        body: Option<(&[u8], &[u8])>,
-    ) -> serde_json::Result<()> {
-        let change = serde_json::from_str(json)?;
-        match body {
-            Some((label, data)) => loan.to(self).commit_with(change, label, data),
-            None => loan.to(self).commit(change),
-        }
-        Ok(())
     }
 }

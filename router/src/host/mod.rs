@@ -3,6 +3,7 @@
 mod cluster;
 mod erased;
 mod figures;
+mod portable;
 mod record;
 mod store;
 
@@ -14,6 +15,7 @@ use bytes::Bytes;
 pub use cluster::{Cluster, Member, Reach, Standing};
 pub use erased::{Frozen, Structures};
 pub use figures::{Figures, Histogram};
+pub use portable::{Record, Records};
 pub(crate) use record::encode;
 pub use record::{Batch, ReplayError, SnapshotRecords, read_body};
 pub use store::{Ledger, Room, Saves, Store};

@@ -18,7 +18,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::Bodies;
 use crate::{Body, Code, Contents, Result, Structure};
 
-const STRUCTURE: u8 = 1;
+pub(super) const STRUCTURE: u8 = 1;
 const CHANGE: u8 = 2;
 const CHANGE_WITH_BODY: u8 = 3;
 const CHANGE_WITH_ADDRESS: u8 = 4;
@@ -175,29 +175,34 @@ pub(super) fn replay<S: Structure>(
     records: &mut &[u8],
     end_address: u64,
 ) -> Result<(), ReplayError> {
-    while let Some((&tag, rest)) = records.split_first().filter(|(tag, _)| **tag != STRUCTURE) {
-        *records = rest;
-        let body = match tag {
-            CHANGE => None,
-            CHANGE_WITH_BODY => {
-                let (label_bytes, data_bytes) = take(records)?;
-                let body = Body::new(end_address - records.len() as u64, label_bytes, data_bytes);
-                *records = records.get(body.stored_bytes()..).ok_or(ReplayError::Malformed)?;
-                Some(body)
-            }
-            CHANGE_WITH_ADDRESS => {
-                let (label_bytes, data_bytes, address) = take(records)?;
-                Some(Body::new(address, label_bytes, data_bytes))
-            }
-            _ => return Err(ReplayError::Malformed),
-        };
+    while records.first().is_some_and(|&tag| tag != STRUCTURE) {
+        let body = take_body(records, end_address)?;
         state.apply(take(records)?, body);
     }
     Ok(())
 }
 
+/// Takes all that comes before a change off the front of `records`.
 #[inline]
-fn take<'a, T: Deserialize<'a>>(records: &mut &'a [u8]) -> Result<T, ReplayError> {
+pub(super) fn take_body(records: &mut &[u8], end_address: u64) -> Result<Option<Body>, ReplayError> {
+    match take(records)? {
+        CHANGE => Ok(None),
+        CHANGE_WITH_BODY => {
+            let (label_bytes, data_bytes) = take(records)?;
+            let body = Body::new(end_address - records.len() as u64, label_bytes, data_bytes);
+            *records = records.get(body.stored_bytes()..).ok_or(ReplayError::Malformed)?;
+            Ok(Some(body))
+        }
+        CHANGE_WITH_ADDRESS => {
+            let (label_bytes, data_bytes, address) = take(records)?;
+            Ok(Some(Body::new(address, label_bytes, data_bytes)))
+        }
+        _ => Err(ReplayError::Malformed),
+    }
+}
+
+#[inline]
+pub(super) fn take<'a, T: Deserialize<'a>>(records: &mut &'a [u8]) -> Result<T, ReplayError> {
     let (value, rest) = postcard::take_from_bytes(records).map_err(|_| ReplayError::Malformed)?;
     *records = rest;
     Ok(value)

@@ -115,19 +115,6 @@ impl Store {
         self.structures.0[delivery.structure].settle(loan, delivery.ticket, arrived);
     }
 
-    /// Commits a change given as JSON, with the label and data of its body if it has one.
-    pub fn commit_json(
-        &mut self,
-        bodies: &mut dyn Bodies,
-        structure: &str,
-        json: &str,
-        body: Option<(&[u8], &[u8])>,
-    ) -> Result<(), String> {
-        let position = self.structures.position(structure).map_err(|error| error.to_string())?;
-        let loan = Loan { position, ledger: &mut self.ledger, bodies };
-        self.structures.0[position].commit_json(loan, json, body).map_err(|error| error.to_string())
-    }
-
     /// Woken when a snapshot finishes.
     pub fn save_key() -> Key {
         Key::new("snapshot", b"")

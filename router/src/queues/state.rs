@@ -219,6 +219,11 @@ impl Structure for Queues {
     fn settle(queues: &mut Open<'_>, ticket: Ticket, arrived: bool) {
         pop::settle(queues, ticket, arrived);
     }
+
+    fn skip_numbers(&mut self, count: u64) {
+        self.last_id = self.last_id.saturating_add(count);
+        self.last_lease = self.last_lease.saturating_add(count);
+    }
 }
 
 impl<'a> Change<'a> {

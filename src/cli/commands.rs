@@ -1,0 +1,126 @@
+//! The commands that work on a data directory, and what they tell the user.
+
+use std::io::{self, IsTerminal, Write};
+use std::path::Path;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hopperq_router::host::Structures;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use super::arguments::{Arguments, Flag};
+use crate::journal::disk::{Directory, Disk};
+use crate::tools::replace::{Site, refuse_unfinished};
+use crate::tools::{self, Checks, Examination};
+
+/// How long a repair may search for flipped bits, in all.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+pub struct Command {
+    pub name: &'static str,
+    pub help: &'static str,
+    /// Beside `--data-dir`.
+    pub flags: &'static [Flag],
+    pub run: fn(&Path, &Arguments, Structures) -> io::Result<ExitCode>,
+}
+
+pub const COMMANDS: &[Command] = &[
+    Command {
+        name: "dump",
+        help: "print all state as JSON lines, even while it is served",
+        flags: &[],
+        run: dump,
+    },
+    Command {
+        name: "restore",
+        help: "read a dump from standard input into an empty directory",
+        flags: &[Flag { name: "edited", value: "", help: "accept lines that were changed on purpose" }],
+        run: restore,
+    },
+    Command {
+        name: "check",
+        help: "verify every checksum; exit 1 if there is damage",
+        flags: &[],
+        run: check,
+    },
+    Command {
+        name: "repair",
+        help: "salvage a damaged directory, and keep the original",
+        flags: &[],
+        run: repair,
+    },
+];
+
+fn dump(path: &Path, _: &Arguments, empty: Structures) -> io::Result<ExitCode> {
+    tools::dump(open(path)?, empty, io::stdout().lock()).map(|()| ExitCode::SUCCESS)
+}
+
+fn restore(path: &Path, arguments: &Arguments, empty: Structures) -> io::Result<ExitCode> {
+    if io::stdin().is_terminal() {
+        return Err(io::Error::other("restore reads standard input, as in `hopperq restore < backup.jsonl`"));
+    }
+    let checks = if arguments.is_typed("edited") { Checks::Ignore } else { Checks::Verify };
+    let changes = Site::restore(path, |disk| tools::restore(io::stdin().lock(), checks, empty, disk))
+        .map_err(|error| io::Error::other(format!("{error}; nothing was restored")))?;
+    writeln!(io::stdout(), "restored {changes} changes into {}", path.display())?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn check(path: &Path, _: &Arguments, empty: Structures) -> io::Result<ExitCode> {
+    let Examination { findings, unfinished, files, sound_bodies, .. } =
+        tools::examine(open(path)?, empty, Duration::ZERO)?;
+    let (mut output, path) = (io::stdout().lock(), path.display());
+    findings.iter().try_for_each(|finding| writeln!(output, "{}", finding.fault))?;
+    if !findings.is_empty() {
+        writeln!(output, "{path} is damaged; restore a backup, or stop the server and run `hopperq repair`")?;
+        return Ok(ExitCode::from(1));
+    }
+    if let Some(place) = unfinished {
+        writeln!(output, "{place}: an unacknowledged write ends the log, which is harmless")?;
+    }
+    writeln!(output, "{path} is sound: {files} files, {sound_bodies} live bodies")?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn repair(path: &Path, _: &Arguments, empty: Structures) -> io::Result<ExitCode> {
+    allow_many_files()?;
+    let site = Site::for_repair(path)?;
+    let mut examination = tools::examine(site.disk.clone(), empty, PATIENCE)?;
+    if examination.findings.is_empty() {
+        writeln!(io::stdout(), "{} is sound; nothing was changed", path.display())?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let mut report = String::new();
+    for finding in &examination.findings {
+        report += &format!("{}; {}\n", finding.fault, finding.outcome);
+        report.extend(finding.lost.iter().map(|change| format!("  lost: {change}\n")));
+    }
+    let kept = site
+        .repair(&report, |disk| examination.rebuild(disk))
+        .map_err(|error| io::Error::other(format!("{error}; nothing was repaired")))?;
+    let (path, bodies, kept) = (path.display(), examination.sound_bodies, kept.display());
+    writeln!(
+        io::stdout(),
+        "{report}repaired {path}, keeping {bodies} bodies; the original and this report are in {kept}"
+    )?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Without the lock, which a running server holds and a starting one needs.
+fn open(path: &Path) -> io::Result<Arc<dyn Disk>> {
+    allow_many_files()?;
+    refuse_unfinished(path).map_err(io::Error::other)?;
+    match Directory::unlocked(path).and_then(|directory| directory.list().map(|_| directory)) {
+        Ok(directory) => Ok(Arc::new(directory)),
+        Err(error) => {
+            Err(io::Error::other(format!("cannot read {}: {error}; check --data-dir", path.display())))
+        }
+    }
+}
+
+/// Every file of the directory is held open at once.
+fn allow_many_files() -> io::Result<()> {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    Ok(setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?)
+}

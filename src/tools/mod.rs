@@ -1,0 +1,62 @@
+//! Backing up, checking and repairing a data directory. They know no structure in particular, so a server
+//! with structures of its own has them too.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `view` | a directory as it was at one moment, even while a server writes to it |
+//! | `dump`, `restore`, `line` | the state as JSON lines |
+//! | `examine`, `salvage` | find the damage, and what state can be had in spite of it |
+//! | `identify`, `walk`, `sift` | do that for a file's header, its frames, and one broken frame's records |
+//! | `builder` | writes a state into a new journal |
+//! | [`replace`] | puts a new journal in a real directory, wholly or not at all |
+
+pub mod replace;
+
+mod builder;
+mod dump;
+mod examine;
+mod identify;
+mod line;
+mod restore;
+mod salvage;
+mod sift;
+mod view;
+mod walk;
+
+use std::io;
+
+use hopperq_router::Body;
+use hopperq_router::host::{Record, SnapshotWriter, Structures};
+
+use crate::journal::disk::Disk;
+
+pub use dump::dump;
+pub use examine::{Examination, Finding, examine};
+pub use restore::{Checks, restore};
+
+/// The structure that lists a cluster's members. What these tools make is a single node's data.
+const MEMBERSHIP: &str = "cluster";
+
+/// Calls `visit` with each change that rebuilds the state, until it fails. Gives their number.
+fn each_change(state: &Structures, visit: impl FnMut(Record<'_>) -> io::Result<()>) -> io::Result<u64> {
+    struct Visitor<F>(F, io::Result<u64>);
+
+    impl<F: FnMut(Record<'_>) -> io::Result<()>> SnapshotWriter for Visitor<F> {
+        fn add(&mut self, structure: &'static str, change: &[u8], body: Option<Body>) {
+            if let Ok(count) = self.1
+                && structure != MEMBERSHIP
+            {
+                self.1 = self.0(Record { structure, change, body }).map(|()| count + 1);
+            }
+        }
+    }
+
+    let mut visitor = Visitor(visit, Ok(0));
+    state.save(&mut visitor);
+    visitor.1
+}
+
+/// A mistyped path must not pass for an empty server.
+fn no_data(disk: &dyn Disk) -> io::Error {
+    io::Error::other(format!("{} holds no hopperq data; check --data-dir", disk.path("")))
+}
