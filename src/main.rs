@@ -11,6 +11,7 @@ use hopperq::router::http::{self, Group, Http};
 use hopperq::router::lines::Lines;
 use hopperq::router::mq::Mq;
 use hopperq::router::queues::{self, Queues};
+use hopperq::router::streams::{self, Streams};
 use hopperq::router::units::parse_positive_duration;
 use hopperq::{Arguments, Flag, Structures};
 
@@ -22,6 +23,9 @@ const FLAGS: &[Flag] = &[
         value: "TIME",
         help: "drop the messages of a queue unused for this long (never)",
     },
+    Flag { name: "max-streams", value: "N", help: "(1000000)" },
+    Flag { name: "stream-length", value: "N", help: "how many messages a stream keeps (100)" },
+    Flag { name: "stream-ttl", value: "TIME", help: "how long a stream outlives its last post (5d)" },
     Flag { name: "allow-origin", value: "LIST", help: "sites whose pages may use the server; '*' is any" },
     Flag { name: "routers", value: "LIST", help: "which are on (mq,bloom,http)" },
 ];
@@ -39,7 +43,16 @@ fn structures(arguments: &Arguments) -> Result<Structures, String> {
         expire_idle: arguments.parsed("expire-idle", parse_positive_duration)?,
     };
     let max_filters = arguments.count("max-filters")?.unwrap_or(Filters::DEFAULT_MAX_FILTERS);
-    Ok(Structures::default().with(Queues::new(queues)).with(Filters::new(max_filters)))
+    let default = streams::Config::default();
+    let streams = streams::Config {
+        length: arguments.count("stream-length")?.unwrap_or(default.length),
+        ttl: arguments.parsed("stream-ttl", parse_positive_duration)?.unwrap_or(default.ttl),
+        max_streams: arguments.count("max-streams")?.unwrap_or(default.max_streams),
+    };
+    Ok(Structures::default()
+        .with(Queues::new(queues))
+        .with(Filters::new(max_filters))
+        .with(Streams::new(streams)))
 }
 
 fn handler(arguments: &Arguments) -> Result<Door, String> {

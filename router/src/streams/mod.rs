@@ -59,28 +59,16 @@ pub fn post(
 
 /// What is stored of a message: all but its id, and its name, which is a secret.
 fn body(created: Time, values: &impl Serialize) -> Vec<u8> {
+    const PRINTER: jiff::fmt::temporal::DateTimePrinter =
+        jiff::fmt::temporal::DateTimePrinter::new().precision(Some(3));
+    let created = jiff::Timestamp::from_millisecond(created.0 as i64).unwrap_or(jiff::Timestamp::MAX);
     let mut body = Vec::with_capacity(256);
     body.extend_from_slice(br#"{"created":""#);
-    body.extend_from_slice(rfc_3339(created).as_bytes());
+    PRINTER.print_timestamp(&created, &mut body).expect("a vector takes any write");
     body.extend_from_slice(br#"","values":"#);
     serde_json::to_writer(&mut body, values).expect("values with string keys");
     body.push(b'}');
     body
-}
-
-fn rfc_3339(time: Time) -> String {
-    let is_leap =
-        |year: u64| year.is_multiple_of(4) && (!year.is_multiple_of(100) || year.is_multiple_of(400));
-    let (mut day, mut year, mut month) = (time.0 / 86_400_000, 1970, 0);
-    let days_in = |year, month: usize| {
-        [31, 28 + u64::from(is_leap(year)), 31, 30, 31, 30, 31, 31, 30, 31, 30, 31][month]
-    };
-    while day >= days_in(year, month) {
-        day -= days_in(year, month);
-        (year, month) = (year + u64::from(month == 11), (month + 1) % 12);
-    }
-    let (hour, minute, second) = (time.0 / 3_600_000 % 24, time.0 / 60_000 % 60, time.0 / 1000 % 60);
-    format!("{year}-{:02}-{:02}T{hour:02}:{minute:02}:{second:02}.{:03}Z", month + 1, day + 1, time.0 % 1000)
 }
 
 /// The text that precedes a stored body, which then goes without its opening brace.
