@@ -16,6 +16,7 @@ pub struct Exchange {
     pub topic_by_name: BTreeMap<Rc<str>, usize>,
     pub seats: Slab<Seat>,
     pub subscribers: Slab<Subscriber>,
+    pub subscriber_by_connection: HashMap<ConnectionId, usize>,
     pub calls: HashMap<ConnectionId, Pending>,
     pub links: Links,
     /// The bodies of pending calls, the replies that wait for their callers, and the outboxes.

@@ -31,12 +31,10 @@ impl Subscriber {
 }
 
 impl Exchange {
-    pub fn add_subscriber(&mut self, connection: ConnectionId) -> usize {
-        self.subscribers.insert(Subscriber { connection, ..Subscriber::default() })
-    }
-
     /// Subscribing again changes the window.
-    pub fn subscribe(&mut self, subscriber: usize, topic: &str, window: usize) -> Result<()> {
+    pub fn subscribe(&mut self, connection: ConnectionId, topic: &str, window: usize) -> Result<()> {
+        let add = || self.subscribers.insert(Subscriber { connection, ..Subscriber::default() });
+        let subscriber = *self.subscriber_by_connection.entry(connection).or_insert_with(add);
         let seats = &self.subscribers[subscriber].seats;
         let seat = match seats.get(topic) {
             Some(&seat) => seat,
@@ -53,7 +51,8 @@ impl Exchange {
         Ok(())
     }
 
-    pub fn remove_subscriber(&mut self, subscriber: usize) {
+    pub fn unsubscribe(&mut self, connection: ConnectionId) {
+        let Some(subscriber) = self.subscriber_by_connection.remove(&connection) else { return };
         for seat in std::mem::take(&mut self.subscribers[subscriber].seats).into_values() {
             self.announce_departure(seat);
             self.remove_seat(seat);
@@ -61,13 +60,15 @@ impl Exchange {
         self.held_bytes -= self.subscribers.remove(subscriber).outbox.len();
         if self.subscribers.is_empty() {
             self.subscribers.shrink_to_fit();
+            self.subscriber_by_connection.shrink_to_fit();
         }
     }
 
-    /// False if the subscriber has no such job.
-    pub fn answer(&mut self, subscriber: usize, job: u64, answer: Answer<'_>) -> bool {
-        let seat = self.subscribers[subscriber].jobs.remove(&job);
-        seat.inspect(|&seat| self.conclude(seat, job, answer)).is_some()
+    /// `None` if the connection has no such job.
+    pub fn answer(&mut self, connection: ConnectionId, job: u64, answer: Answer<'_>) -> Option<()> {
+        let seat = self.subscribers[*self.subscriber_by_connection.get(&connection)?].jobs.remove(&job)?;
+        self.conclude(seat, job, answer);
+        Some(())
     }
 
     pub fn post(&mut self, subscriber: usize, seat: usize, job: u64, timeout_ms: u64, body: &[u8]) {
@@ -83,17 +84,20 @@ impl Exchange {
         }
     }
 
-    /// The next topic on which the subscriber must still have its right before it gets its outbox.
-    pub fn topic_to_check(&mut self, subscriber: usize) -> Option<Rc<str>> {
-        self.subscribers[subscriber].posted.pop().map(|seat| self.topic_of(seat))
-    }
-
-    /// Has every topic of a subscriber checked, if it was roused for no job, as when the tokens change.
-    pub fn check_all_if_idle(&mut self, subscriber: usize) {
+    /// Finds a subscriber that has been notified. If that was for no job, as when the tokens change, all its
+    /// topics are to be checked.
+    pub fn rouse(&mut self, connection: ConnectionId) -> Option<usize> {
+        let subscriber = *self.subscriber_by_connection.get(&connection)?;
         let Subscriber { seats, posted, .. } = &mut self.subscribers[subscriber];
         if posted.is_empty() {
             posted.extend(seats.values());
         }
+        Some(subscriber)
+    }
+
+    /// The next topic on which the subscriber must still have its right before it gets its outbox.
+    pub fn topic_to_check(&mut self, subscriber: usize) -> Option<Rc<str>> {
+        self.subscribers[subscriber].posted.pop().map(|seat| self.topic_of(seat))
     }
 
     /// Give it back to [`Exchange::restore_outbox`].

@@ -9,7 +9,7 @@ use crate::{Code, Context, Result};
 
 #[derive(Clone, Debug, Default)]
 pub struct Handoff {
-    subscriber: Option<usize>,
+    has_subscribed: bool,
 }
 
 impl Router for Handoff {
@@ -20,19 +20,20 @@ impl Router for Handoff {
             data: Data::Counted { word: 1 },
             run: call_bytes,
         },
-        Verb { usage: "REPLY ID body", data: Data::Inline, run: Handoff::reply_line },
-        Verb { usage: "REPLY_BYTES ID LENGTH", data: Data::Counted { word: 1 }, run: Handoff::reply_bytes },
-        Verb { usage: "FAIL ID", data: Data::Inline, run: Handoff::fail },
-        Verb { usage: "SUBSCRIBE topic [window=]", data: Data::None, run: Handoff::subscribe },
+        Verb { usage: "REPLY ID body", data: Data::Inline, run: reply_line },
+        Verb { usage: "REPLY_BYTES ID LENGTH", data: Data::Counted { word: 1 }, run: reply_bytes },
+        Verb { usage: "FAIL ID", data: Data::Inline, run: fail },
+        Verb { usage: "SUBSCRIBE topic [window=]", data: Data::None, run: subscribe },
         Verb { usage: "SUBSCRIBERS topic", data: Data::None, run: count },
     ];
 
     fn notified(&mut self, context: &mut Context<'_>) {
-        let Some(subscriber) = self.subscriber else { return };
-        context.memory::<Exchange>().check_all_if_idle(subscriber);
+        let connection = context.connection();
+        let roused = self.has_subscribed.then(|| context.memory::<Exchange>().rouse(connection));
+        let Some(subscriber) = roused.flatten() else { return };
         while let Some(topic) = context.memory::<Exchange>().topic_to_check(subscriber) {
             if let Err(refusal) = context.require(Right::Pop, &topic) {
-                self.unsubscribe(context);
+                with(context, |exchange| exchange.unsubscribe(connection));
                 let fault = format!("this connection's subscriptions have ended: {}", refusal.message);
                 return refuse(context, &refusal.code.because(fault));
             }
@@ -43,52 +44,49 @@ impl Router for Handoff {
     }
 
     fn closed(&mut self, context: &mut Context<'_>) {
+        let connection = context.connection();
         hang_up(context);
-        self.unsubscribe(context);
+        with(context, |exchange| exchange.unsubscribe(connection));
     }
 }
 
-impl Handoff {
-    fn subscribe(&mut self, statement: &mut Statement<'_>, context: &mut Context<'_>) -> Result<Outcome> {
-        let (topic, connection) = (statement.name()?, context.connection());
-        let window = statement.options(|options| options.count("window"))?.unwrap_or(1);
-        if window > MAX_WINDOW {
-            return Err(Code::BAD_OPTION.because(format!("bad window: it can be at most {MAX_WINDOW}")));
-        }
-        context.require(Right::Pop, &topic)?;
-        with(context, |exchange| {
-            let subscriber = *self.subscriber.get_or_insert_with(|| exchange.add_subscriber(connection));
-            exchange.subscribe(subscriber, &topic, window as usize)
-        })?;
-        acknowledge(context)
+fn subscribe(
+    router: &mut Handoff,
+    statement: &mut Statement<'_>,
+    context: &mut Context<'_>,
+) -> Result<Outcome> {
+    let (topic, connection) = (statement.name()?, context.connection());
+    let window = statement.options(|options| options.count("window"))?.unwrap_or(1);
+    if window > MAX_WINDOW {
+        return Err(Code::BAD_OPTION.because(format!("bad window: it can be at most {MAX_WINDOW}")));
     }
+    context.require(Right::Pop, &topic)?;
+    with(context, |exchange| exchange.subscribe(connection, &topic, window as usize))?;
+    router.has_subscribed = true;
+    acknowledge(context)
+}
 
-    fn unsubscribe(&mut self, context: &mut Context<'_>) {
-        if let Some(subscriber) = self.subscriber.take() {
-            with(context, |exchange| exchange.remove_subscriber(subscriber));
-        }
-    }
+fn reply_line(_: &mut Handoff, statement: &mut Statement<'_>, context: &mut Context<'_>) -> Result<Outcome> {
+    answer(statement.number()?, Answer::Reply(statement.rest()), context)
+}
 
-    fn reply_line(&mut self, statement: &mut Statement<'_>, context: &mut Context<'_>) -> Result<Outcome> {
-        self.answer(statement.number()?, Answer::Reply(statement.rest()), context)
-    }
+fn reply_bytes(_: &mut Handoff, statement: &mut Statement<'_>, context: &mut Context<'_>) -> Result<Outcome> {
+    let (job, _length) = (statement.number()?, statement.word()?);
+    statement.end()?;
+    answer(job, Answer::Reply(statement.data()), context)
+}
 
-    fn reply_bytes(&mut self, statement: &mut Statement<'_>, context: &mut Context<'_>) -> Result<Outcome> {
-        let (job, _length, ()) = (statement.number()?, statement.word()?, statement.end()?);
-        self.answer(job, Answer::Reply(statement.data()), context)
-    }
+fn fail(_: &mut Handoff, statement: &mut Statement<'_>, context: &mut Context<'_>) -> Result<Outcome> {
+    let job = statement.number()?;
+    statement.end()?;
+    answer(job, Answer::Failure, context)
+}
 
-    fn fail(&mut self, statement: &mut Statement<'_>, context: &mut Context<'_>) -> Result<Outcome> {
-        let (job, ()) = (statement.number()?, statement.end()?);
-        self.answer(job, Answer::Failure, context)
-    }
-
-    fn answer(&self, job: u64, answer: Answer<'_>, context: &mut Context<'_>) -> Result<Outcome> {
-        if !self.subscriber.is_some_and(|it| with(context, |exchange| exchange.answer(it, job, answer))) {
-            return Err(Code::NOT_FOUND.because(format!("this connection has no unanswered job {job}")));
-        }
-        acknowledge(context)
-    }
+fn answer(job: u64, answer: Answer<'_>, context: &mut Context<'_>) -> Result<Outcome> {
+    let connection = context.connection();
+    with(context, |exchange| exchange.answer(connection, job, answer))
+        .ok_or_else(|| Code::NOT_FOUND.because(format!("this connection has no unanswered job {job}")))?;
+    acknowledge(context)
 }
 
 fn call_line(_: &mut Handoff, statement: &mut Statement<'_>, context: &mut Context<'_>) -> Result<Outcome> {
@@ -114,7 +112,8 @@ fn call_bytes(_: &mut Handoff, statement: &mut Statement<'_>, context: &mut Cont
 }
 
 fn count(_: &mut Handoff, statement: &mut Statement<'_>, context: &mut Context<'_>) -> Result<Outcome> {
-    let (topic, ()) = (statement.name()?, statement.end()?);
+    let topic = statement.name()?;
+    statement.end()?;
     context.require(Right::Read, &topic)?;
     let count = context.memory::<Exchange>().count_seats(&topic);
     reply_json(context, &count)
