@@ -1,9 +1,12 @@
 //! `cmd`, as a shell runs it.
 
+use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
+use std::os::fd::FromRawFd;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
+use std::ptr::{null, null_mut};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -297,4 +300,22 @@ fn a_hand_off_outlives_a_restart() {
     until(|| connect(&server).subscribers("upper").unwrap() == 2);
     subscriber.interrupt();
     assert_eq!(subscriber.status(), Some(0));
+}
+
+#[test]
+fn a_long_run_shows_its_progress_on_a_terminal_and_then_erases_it() {
+    let server = Server::start();
+    let (mut screen, mut terminal) = (0, 0);
+    // SAFETY: openpty writes two new descriptors, which nothing else owns, and accepts null for the rest.
+    let (mut screen, terminal) = unsafe {
+        assert_eq!(libc::openpty(&raw mut screen, &raw mut terminal, null_mut(), null(), null()), 0);
+        (BufReader::new(File::from_raw_fd(screen)), File::from_raw_fd(terminal))
+    };
+    let script = "(echo a; cmd -o -w 1m > /dev/null; sleep 0.3; echo b) | cmd -u - --lines; \
+                  cmd -o --drain --exec 'sleep 0.3'; echo >&2";
+    assert!(shell(&address(&server), script).stderr(terminal).status().unwrap().success());
+    let mut shown = String::new();
+    screen.read_line(&mut shown).unwrap();
+    assert!(shown.contains("2 pushed (") && shown.contains("1 done, 0 failed tries, 0 left"), "{shown:?}");
+    assert!(shown.ends_with("\r\x1b[K\r\n"), "{shown:?}");
 }
