@@ -10,7 +10,7 @@ use crate::{Context, Name, Result, Step, Ticket};
 
 /// Bounds one reply, and so how long it keeps other clients waiting.
 pub(super) const MAX_BATCH_MESSAGES: u64 = 1000;
-pub(super) const MAX_BATCH_BYTES: usize = 1 << 20;
+pub(super) const MAX_BATCH_BYTES: usize = 256 << 10;
 /// How many expired messages one call clears away before it lets other clients run.
 const SKIPS_PER_CALL: usize = 1000;
 
@@ -70,7 +70,7 @@ pub fn pop_if(
     }
 }
 
-/// Waits for one message, then takes whatever else is ready, up to `max`, 1,000 or about 1 MiB.
+/// Waits for one message, then takes whatever else is ready, up to `max`, 1,000 or about 256 KiB.
 pub fn pop_batch(
     context: &mut Context<'_>,
     name: &Name<'_>,

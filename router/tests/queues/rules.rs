@@ -129,3 +129,13 @@ fn changes_that_do_not_fit_the_state_leave_it_sound() {
         assert!(bench.is_empty());
     }
 }
+
+#[test]
+fn a_page_ends_at_1000_messages_or_256_kib() {
+    for (body_bytes, count) in [(1, 1000), (1024, 256)] {
+        let bench = &mut Bench::new(Config::default());
+        bench.ask("q", &format!("PUSH {}\n", "x".repeat(body_bytes)).repeat(1001));
+        let page: serde_json::Value = bench.ask("q", "LIST max=5000").parse().unwrap();
+        assert_eq!((page["messages"].as_array().unwrap().len(), &page["next"]), (count, &count.into()));
+    }
+}
