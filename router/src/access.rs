@@ -11,6 +11,9 @@ use subtle::ConstantTimeEq;
 use crate::units::quoted;
 use crate::{Code, Result};
 
+/// How many names a listing made in one go looks through for those that a token may read.
+pub(crate) const SEARCHED_NAMES: usize = 20_000;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Right {
     /// Add data.

@@ -5,6 +5,8 @@ mod state;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 use xxhash_rust::xxh3::xxh3_128;
 
@@ -12,7 +14,7 @@ use layer::{CHUNK_BYTES, Hash, Shape};
 pub use state::{Change, Filters};
 use state::{Edit, FILTER_BYTES};
 
-use crate::access::Right;
+use crate::access::{Right, SEARCHED_NAMES};
 use crate::{Code, Context, Durable, Name, Options, Result};
 
 const DEFAULT_CAPACITY: u64 = 1_000_000;
@@ -107,15 +109,25 @@ pub fn create(context: &mut Context<'_>, name: &Name<'_>, options: &mut Options<
 
 pub fn info(context: &mut Context<'_>, name: &Name<'_>) -> Result<Info> {
     let filters = context.open::<Filters>(Right::Read, name)?;
-    let filter = filters.get(name);
-    Ok(Info {
+    Ok(describe(filters.get(name)))
+}
+
+/// Some of the filters that the connection may read, in alphabetical order.
+pub fn list(context: &mut Context<'_>, most: usize) -> Result<BTreeMap<String, Info>> {
+    let (filters, allowed) = context.browse::<Filters>(Right::Read)?;
+    let readable = filters.by_name.iter().take(SEARCHED_NAMES).filter(|(name, _)| allowed(name));
+    Ok(readable.take(most).map(|(name, filter)| (name.to_string(), describe(Some(filter)))).collect())
+}
+
+fn describe(filter: Option<&state::Filter>) -> Info {
+    Info {
         exists: filter.is_some(),
         capacity: filter.map_or(DEFAULT_CAPACITY, |filter| filter.capacity),
         error: filter.map_or(DEFAULT_ERROR, |filter| filter.error),
         items: filter.map_or(0, |filter| filter.items),
         layers: filter.map_or(0, |filter| filter.layers.len()),
         bytes: filter.map_or(0, |filter| filter.footprint().memory_bytes),
-    })
+    }
 }
 
 /// Removes a whole filter.

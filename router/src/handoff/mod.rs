@@ -5,11 +5,13 @@
 //! | `exchange` | topics, seats and jobs: who has room, and who holds what |
 //! | `calls` | the caller's side |
 //! | `subscribers` | the side of the subscribers that are connected to this node |
+//! | `listing` | what `/stats` shows |
 //! | `relay` | what the nodes of a cluster tell each other |
 //! | `verbs` | the line protocol |
 
 mod calls;
 mod exchange;
+mod listing;
 mod relay;
 mod subscribers;
 #[cfg(test)]
@@ -17,5 +19,6 @@ mod tests;
 mod verbs;
 
 pub use calls::{Call, FAILED, NO_SUBSCRIBERS, call, hang_up};
+pub use listing::{TopicInfo, topics};
 pub use relay::{Relay, link_down, link_up, receive, take_outgoing};
 pub use verbs::Handoff;

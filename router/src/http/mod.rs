@@ -3,6 +3,7 @@
 mod bloom;
 mod call;
 mod chunks;
+mod dashboard;
 mod follower;
 mod guard;
 mod head;
@@ -10,6 +11,7 @@ mod items;
 mod json;
 mod queue;
 mod reply;
+mod report;
 mod request;
 mod routes;
 mod stream;

@@ -229,6 +229,12 @@ pub fn move_all(request: &mut Request<'_>, context: &mut Context<'_>) -> Outcome
     }
 }
 
+pub fn purge(request: &mut Request<'_>, context: &mut Context<'_>) -> Outcome {
+    request.options.finish("no options")?;
+    queues::purge(context, &Name::new(&request.segment(1))?)?;
+    request.reply.success(context)
+}
+
 pub fn delete(request: &mut Request<'_>, context: &mut Context<'_>) -> Outcome {
     request.options.finish("no options")?;
     queues::delete(context, &targets(request)?)?;

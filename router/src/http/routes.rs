@@ -4,7 +4,7 @@ use super::follower::Follower;
 use super::head::{Head, split};
 use super::reply::{OK, Reply, TEXT, header};
 use super::request::{decoded, pairs, segments};
-use super::{Config, Outcome, Request, bloom, call, guard, items, queue, stream};
+use super::{Config, Outcome, Request, bloom, call, dashboard, guard, items, queue, report, stream};
 use crate::access::Right;
 use crate::{Code, Context, Options, Result};
 
@@ -14,13 +14,15 @@ pub enum Group {
     /// Always on. These show and change nothing that is stored, so they ask for no token and skip the browser rules.
     Public,
     Queues,
+    Reports,
     Calls,
     Filters,
     Streams,
 }
 
 impl Group {
-    pub const ALL: &[Group] = &[Group::Public, Group::Queues, Group::Calls, Group::Filters, Group::Streams];
+    pub const ALL: &[Group] =
+        &[Group::Public, Group::Queues, Group::Reports, Group::Calls, Group::Filters, Group::Streams];
 }
 
 pub struct Route {
@@ -52,7 +54,7 @@ const fn uploads(group: Group, methods: Words, path: Words, right: Right, run: R
 
 /// The first match serves.
 pub const ROUTES: &[Route] = {
-    use Group::{Calls, Filters, Public, Queues, Streams};
+    use Group::{Calls, Filters, Public, Queues, Reports, Streams};
     use Right::{Admin, Push};
     &[
         changes(Queues, &["GET"], &["queue", "*"], queue::pop),
@@ -71,7 +73,10 @@ pub const ROUTES: &[Route] = {
         uploads(Queues, &["PUT"], &["queue", "*", "settings"], Admin, queue::configure),
         changes(Queues, &["DELETE"], &["queue", "*", "message", "*"], queue::cancel),
         changes(Queues, &["POST"], &["queue", "*", "move"], queue::move_all),
+        changes(Queues, &["POST"], &["queue", "*", "purge"], queue::purge),
         reads(Queues, &["queues"], queue::names),
+        reads(Reports, &["metrics"], report::metrics),
+        reads(Reports, &["stats"], report::stats),
         uploads(Streams, &["POST"], &["stream", "*"], Push, stream::post),
         reads(Streams, &["stream", "*"], stream::read),
         changes(Streams, &["GET"], &["stream", "*", "push"], stream::post),
@@ -84,8 +89,8 @@ pub const ROUTES: &[Route] = {
         changes(Filters, &["DELETE"], &["bloom", "*"], bloom::delete),
         changes(Filters, &["DELETE"], &["bloom", "*", "*"], bloom::delete),
         changes(Filters, &["PUT"], &["bloom", "*"], bloom::put),
-        reads(Public, &[""], welcome),
-        reads(Public, &["index.html"], welcome),
+        reads(Public, &[""], dashboard::page),
+        reads(Public, &["index.html"], dashboard::page),
         reads(Public, &["crossdomain.xml"], crossdomain),
         reads(Public, &["health"], health),
         uploads(Queues, &["POST"], &["NAME"], Push, items::post),
@@ -178,12 +183,6 @@ fn preflight(reply: Reply<'_>, context: &mut Context<'_>) -> Outcome {
     header(output, "Access-Control-Allow-Headers", b"Authorization, *");
     reply.finish(output, TEXT, b"");
     Ok(None)
-}
-
-fn welcome(request: &mut Request<'_>, context: &mut Context<'_>) -> Outcome {
-    let page = "<!doctype html><title>hopperq</title><h1>Welcome to hopperq</h1>\
-        <p>POST /queue/NAME pushes a message, GET /queue/NAME pops one, and GET /queues lists the queues.\n";
-    request.reply.page(context, "default-src 'none'; connect-src 'self'", page)
 }
 
 fn crossdomain(request: &mut Request<'_>, context: &mut Context<'_>) -> Outcome {

@@ -26,7 +26,7 @@ pub struct Stats {
 }
 
 impl Stats {
-    fn of(queue: &Queue, now: Time) -> Stats {
+    pub(super) fn of(queue: &Queue, now: Time) -> Stats {
         let oldest = queue.entries_from(0).next();
         Stats {
             ready: queue.ready(),
@@ -42,18 +42,6 @@ impl Stats {
 pub fn stats(context: &mut Context<'_>, name: &Name<'_>) -> Result<Stats> {
     let queues = context.open::<Queues>(Right::Read, name)?;
     Ok(queues.get(name).map(|queue| Stats::of(queue, queues.now())).unwrap_or_default())
-}
-
-/// Calls `visit` for each queue that the connection may read, in no useful order, until it returns false.
-pub fn all_stats(context: &mut Context<'_>, mut visit: impl FnMut(&str, Stats) -> bool) -> Result<()> {
-    let now = context.now();
-    let (queues, allowed) = context.browse::<Queues>(Right::Read)?;
-    queues
-        .by_name
-        .iter()
-        .filter(|(name, _)| allowed(name))
-        .all(|(name, queue)| visit(name, Stats::of(queue, now)));
-    Ok(())
 }
 
 /// The queues that the connection may read, sorted, as a JSON array.

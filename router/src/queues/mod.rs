@@ -16,9 +16,10 @@ mod push;
 mod queue;
 mod scrap;
 mod state;
+mod survey;
 
 pub use change::{Change, Settings};
-pub use inspect::{Page, Stats, all_stats, list, list_names, names, stats};
+pub use inspect::{Page, Stats, list, list_names, names, stats};
 pub use items::{Item, post_items};
 pub use leases::{DEFAULT_LEASE, Receipt, Verdict, conclude};
 pub use manage::{Moved, cancel, configure, delete, move_all, purge, settings};
@@ -26,6 +27,7 @@ pub use message::{DEFAULT_PRIORITY, Id, Message, Priority};
 pub use pop::{Pop, Popped, peek, pop, pop_batch, pop_if};
 pub use push::{Push, push, push_all};
 pub use state::{Config, Queues};
+pub use survey::{Counts, Survey, Traffic};
 
 type Open<'a> = crate::Durable<'a, Queues>;
 

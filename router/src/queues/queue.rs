@@ -4,7 +4,7 @@ use std::mem::{replace, take};
 
 use super::change::{Details, Digest, Settings, State};
 use super::dedup::Dedup;
-use super::{DEFAULT_PRIORITY, Id};
+use super::{DEFAULT_PRIORITY, Id, Traffic};
 use crate::{Body, Footprint, SortedMap, Time};
 
 /// All that memory holds of a plain message, beside its id.
@@ -68,6 +68,7 @@ pub struct Queue {
     pub has_had_priorities: bool,
     pub settings: Settings,
     pub used_at: Time,
+    pub traffic: Traffic,
     /// When the agenda will next look at this queue.
     pub booked_at: Time,
 }
@@ -156,7 +157,10 @@ impl Queue {
     /// Takes out every message. Settings and dedup keys stay.
     pub fn purge(&mut self) -> Queue {
         let (dedup, settings) = (take(&mut self.dedup), take(&mut self.settings));
-        replace(self, Queue { dedup, settings, booked_at: self.booked_at, ..Queue::default() })
+        replace(
+            self,
+            Queue { dedup, settings, booked_at: self.booked_at, traffic: self.traffic, ..Queue::default() },
+        )
     }
 
     /// Frees a little of a queue that is no longer used. False once nothing is left.

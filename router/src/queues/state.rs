@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::change::{Change, Details, State};
 use super::queue::{Entry, Queue, Stored};
 use super::scrap::Scrap;
-use super::{Id, Open, agenda, pop};
+use super::{Id, Open, Traffic, agenda, pop};
 use crate::{Body, Footprint, Name, Snapshot, SortedMap, Structure, Ticket, Time};
 
 #[derive(Clone, Copy, Debug)]
@@ -34,6 +34,7 @@ pub struct Queues {
     pub(super) last_lease: u64,
     /// The time of this turn. It marks queues as used, which is not stored.
     pub(super) turn_time: Time,
+    pub(super) traffic: Traffic,
     footprint: Footprint,
     scrap: Scrap,
 }
@@ -62,7 +63,13 @@ impl Queues {
     pub(super) fn edit<T>(&mut self, name: &Name<'_>, edit: impl FnOnce(&mut Queue) -> T) -> Option<T> {
         let queue = Arc::make_mut(self.by_name.get_mut(name)?);
         self.footprint -= queue.footprint(name.len());
+        let held = queue.held();
         let value = edit(queue);
+        // Recovery, which comes before the first turn, is not traffic.
+        if self.turn_time != Time::default() {
+            queue.traffic.count(held, queue.held());
+            self.traffic.count(held, queue.held());
+        }
         self.footprint += queue.footprint(name.len());
         queue.used_at = self.turn_time;
         let due = queue.next_due();
@@ -166,6 +173,9 @@ impl Structure for Queues {
             Change::Delete { queue: name } => {
                 let Some(queue) = self.by_name.remove(&name) else { return };
                 self.footprint -= queue.footprint(name.len());
+                if self.turn_time != Time::default() {
+                    self.traffic.count(queue.held(), 0);
+                }
                 self.agenda.remove(&(queue.booked_at, name.owned()));
                 self.alphabetical.remove(&Box::from(&*name));
                 self.discard(Arc::into_inner(queue));
