@@ -136,6 +136,12 @@ impl<S: Structure> Durable<'_, S> {
         self.ledger.room.claim(disk_bytes, memory_bytes)
     }
 
+    /// Asks to make the state a little larger on the way to freeing space, which a full disk allows while its
+    /// reserve lasts.
+    pub fn admit_from_reserve(&self) -> Result<()> {
+        self.ledger.room.check(self.ledger.room.is_exhausted.into(), 0)
+    }
+
     /// Logs a change and applies it.
     pub fn commit(&mut self, change: S::Change<'_>) {
         self.ledger.batch.change(S::NAME, self.position, &change);

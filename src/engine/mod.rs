@@ -191,7 +191,7 @@ impl<H: Handler, S: Socket> Engine<H, S> {
             || !self.store.ledger.signals.is_empty()
             || !self.store.ledger.batch.records().is_empty();
         let timer = self.timers.first().map_or(Time::NEVER, |timer| timer.0);
-        let tick = if self.is_leading() { self.store.structures.next_due() } else { Time::NEVER };
+        let tick = if self.may_tick() { self.store.structures.next_due() } else { Time::NEVER };
         let due = timer.min(tick).min(self.journal.next_due());
         if has_work { Some(Duration::ZERO) } else { (due != Time::NEVER).then(|| due.since(self.now())) }
     }
@@ -216,7 +216,7 @@ impl<H: Handler, S: Socket> Engine<H, S> {
         self.journal.admit(&mut self.store)?;
         let used_bytes = self.store.structures.footprint().memory_bytes;
         self.store.ledger.room.memory_bytes = self.limits.max_memory_bytes.saturating_sub(used_bytes);
-        if self.is_leading() {
+        if self.may_tick() {
             self.store.tick(&mut self.journal.bodies);
         }
         self.follow_signals();
@@ -249,6 +249,10 @@ impl<H: Handler, S: Socket> Engine<H, S> {
             && self.scheduled.is_empty()
             && self.journal.synced() == previous_index
             && self.journal.last_sync() < QUICK_SYNC
+    }
+
+    fn may_tick(&self) -> bool {
+        self.is_leading() && self.journal.allowance() > 0
     }
 
     fn now(&self) -> Time {

@@ -64,7 +64,7 @@ impl<H: Handler, S: Socket> Engine<H, S> {
         self.touched = touched;
         self.shed_blocked();
         self.shed_input();
-        if !self.stalled.is_empty() && self.held.is_empty() && safe == index {
+        if !self.stalled.is_empty() && self.held.is_empty() && safe == index && self.journal.allowance() > 0 {
             self.scheduled.append(&mut self.stalled);
         }
     }

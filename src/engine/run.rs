@@ -96,8 +96,10 @@ impl<H: Handler, S: Socket> Engine<H, S> {
     #[inline]
     fn may_step(&mut self, slot: usize) -> bool {
         let connection = &self.connections[slot];
-        let backlog = self.journal.unwritten_bytes() + self.store.ledger.batch.records().len() as u64;
+        let logged = self.store.ledger.batch.records().len() as u64;
+        let backlog = self.journal.unwritten_bytes() + logged;
         let is_congested = backlog > if connection.is_held() { BACKLOG_BYTES } else { FULL_BACKLOG_BYTES }
+            || logged >= self.journal.allowance()
             || self.output_bytes > self.limits.max_buffered_bytes / 2;
         let has_room = connection.unsent() < OUTPUT_BYTES;
         if has_room && !is_congested {

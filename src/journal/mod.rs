@@ -78,6 +78,7 @@ pub struct Journal {
     /// When to do what waits for a quiet moment.
     idle_at: Time,
     is_full: bool,
+    allowance: u64,
     /// A large payload's buffer, kept to be filled again.
     spare: Vec<u8>,
 }
@@ -146,6 +147,7 @@ impl Journal {
             last_sync: Duration::ZERO,
             idle_at: Time::default(),
             is_full: false,
+            allowance: u64::MAX,
             spare: Vec::new(),
         })
     }
@@ -204,6 +206,11 @@ impl Journal {
         self.last_sync
     }
 
+    /// How much this turn may log, admitted or not. It is zero while a snapshot needs the last of the disk.
+    pub fn allowance(&self) -> u64 {
+        self.allowance
+    }
+
     pub fn next_due(&self) -> Time {
         self.idle_at
     }
@@ -232,14 +239,20 @@ impl Journal {
     pub fn admit(&mut self, store: &mut Store) -> io::Result<()> {
         let retired = self.replication.iter().flat_map(Replication::retired_files);
         let file_bytes = || self.bodies.files.iter().chain(retired).map(BodyFile::bytes).sum();
-        let room = self.space.room(self.usage(store), store.ledger.now, file_bytes)?;
+        let usage = self.usage(store);
+        let room = self.space.room(usage, store.ledger.now, file_bytes)?;
         if std::mem::replace(&mut self.is_full, room == 0) != self.is_full {
             match self.is_full {
                 true => log::warn!("the disk is full: refusing writes until there is room"),
                 false => log::info!("there is room on the disk again"),
             }
         }
-        store.ledger.room.disk_bytes = room;
+        self.allowance = match self.space.margin(usage) {
+            0 if self.schedule.is_reclaiming() => 0,
+            margin => margin.max(self.space.slack_bytes() / 8),
+        };
+        (store.ledger.room.disk_bytes, store.ledger.room.is_exhausted) =
+            (room, self.space.is_exhausted(usage));
         Ok(())
     }
 

@@ -44,7 +44,7 @@ impl Reserve {
         loop {
             match write() {
                 Err(error) if is_full(&error) && self.bytes() > keep_bytes => {
-                    self.resize(self.bytes().saturating_sub(RELEASE_BYTES))?;
+                    self.resize(self.bytes().saturating_sub(RELEASE_BYTES).max(keep_bytes))?;
                 }
                 outcome => return outcome,
             }

@@ -24,6 +24,7 @@ pub struct Schedule {
     waiting: Option<Box<Order>>,
     /// What will be the last snapshot if the one under way succeeds.
     under_way: Option<LastSnapshot>,
+    is_removing: bool,
     not_before: Time,
 }
 
@@ -37,6 +38,7 @@ impl Schedule {
             transactions_since: 0,
             waiting: None,
             under_way: None,
+            is_removing: false,
             not_before: Time(0),
         }
     }
@@ -45,7 +47,13 @@ impl Schedule {
         self.under_way.is_some() && self.waiting.is_none()
     }
 
-    pub fn remove(&self, files: &[BodyFile]) {
+    /// Space may be about to come back.
+    pub fn is_reclaiming(&self) -> bool {
+        self.under_way.is_some() || self.is_removing
+    }
+
+    pub fn remove(&mut self, files: &[BodyFile]) {
+        self.is_removing = true;
         self.submit(Job::Remove(files.iter().map(BodyFile::name).collect()));
     }
 
@@ -102,6 +110,7 @@ impl Journal {
         self.start_waiting_snapshot();
         while let Some(done) = self.schedule.worker.take_done() {
             self.space.forget_measurement();
+            self.schedule.is_removing = false;
             let Some(outcome) = done else { continue };
             let snapshot = self.schedule.under_way.take().expect("a snapshot was under way");
             store.saves.failure = None;

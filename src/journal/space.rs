@@ -74,6 +74,29 @@ impl Space {
         footprint.snapshot_bytes + last.bytes.saturating_sub(last.footprint.snapshot_bytes)
     }
 
+    /// A snapshot is written before the last is removed, so there must be room for two.
+    fn next_snapshots_bytes(&self, footprint: Footprint) -> u64 {
+        let snapshot_bytes = self.snapshot_bytes(footprint);
+        snapshot_bytes + snapshot_bytes.saturating_sub(self.last_snapshot.bytes)
+    }
+
+    /// What changes that need no admission may log before they take the room of the snapshot that would
+    /// win it back.
+    pub fn margin(&self, usage: Usage) -> u64 {
+        let free_bytes = self.measured.free_bytes.saturating_sub(usage.address - self.measured.address);
+        free_bytes.saturating_sub(self.last_resort_bytes(usage.footprint))
+    }
+
+    /// Whether there would be no margin even if all of the log since the last snapshot were won back.
+    pub fn is_exhausted(&self, usage: Usage) -> bool {
+        let log_bytes = self.measured.address.saturating_sub(self.last_snapshot.address);
+        self.measured.free_bytes + log_bytes <= self.last_resort_bytes(usage.footprint)
+    }
+
+    fn last_resort_bytes(&self, footprint: Footprint) -> u64 {
+        self.next_snapshots_bytes(footprint) + self.slack_bytes() / 2
+    }
+
     /// How many bytes may be admitted now. `file_bytes` adds up the journal's files.
     pub fn room(&mut self, usage: Usage, now: Time, file_bytes: impl FnOnce() -> u64) -> io::Result<u64> {
         let written = usage.address - self.measured.address;
@@ -101,14 +124,12 @@ impl Space {
             (on_disk + held).min(self.max_disk_bytes.saturating_sub(file_bytes + self.last_snapshot.bytes));
 
         let snapshot_bytes = self.snapshot_bytes(usage.footprint);
-        let needed = snapshot_bytes + snapshot_bytes / 4 + self.slack_bytes();
+        let needed = self.next_snapshots_bytes(usage.footprint) + snapshot_bytes / 4 + self.slack_bytes();
         let generous = needed + needed / 4;
         if (held < needed && usable > needed) || held > generous + needed / 4 {
             self.reserve.resize(generous.min(usable))?;
         }
-        // A snapshot is written before the last is removed, so there must be room for two.
-        let kept_free = needed + snapshot_bytes.saturating_sub(self.last_snapshot.bytes);
-        let room_bytes = usable.saturating_sub(kept_free.max(self.reserve.bytes()));
+        let room_bytes = usable.saturating_sub(needed.max(self.reserve.bytes()));
         self.measured =
             Measurement { time: Some(now), address: usage.address, free_bytes: usable, room_bytes };
         Ok(())
@@ -134,6 +155,7 @@ impl Space {
             2 * self.segment_bytes + live_bytes / 2 + 2 * snapshot_bytes
         };
         let replay_is_long = log_bytes > 8 * (self.segment_bytes + snapshot_bytes);
-        log_bytes > 0 && (garbage > tolerated || replay_is_long)
+        let is_urgent = self.margin(usage) == 0 && log_bytes > self.slack_bytes() / 8;
+        log_bytes > 0 && (garbage > tolerated || replay_is_long || is_urgent)
     }
 }

@@ -42,6 +42,8 @@ pub struct Ledger {
 pub struct Room {
     pub disk_bytes: u64,
     pub memory_bytes: u64,
+    /// The disk's reserve is spent too: a larger state could not be snapshotted.
+    pub is_exhausted: bool,
 }
 
 /// Snapshots that clients ask for, counted so that each can wait for one that began after it asked.
@@ -56,7 +58,7 @@ pub struct Saves {
 
 impl Default for Room {
     fn default() -> Self {
-        Room { disk_bytes: u64::MAX, memory_bytes: u64::MAX }
+        Room { disk_bytes: u64::MAX, memory_bytes: u64::MAX, is_exhausted: false }
     }
 }
 

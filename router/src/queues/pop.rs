@@ -53,6 +53,12 @@ pub fn pop_if(
             match how.lease {
                 None => reserve(queues, name, id),
                 Some(length) => {
+                    // One lease at a time is always granted, so that workers can drain any disk.
+                    if entry.details == Details::PLAIN
+                        && queues.get(name).is_some_and(|queue| queue.leased() > 0)
+                    {
+                        queues.admit_from_reserve()?;
+                    }
                     let lease = queues.last_lease + 1;
                     let state = State::Leased { until: queues.now() + length, lease };
                     let details = Details { attempts: message.attempts, state, ..entry.details };
