@@ -2,20 +2,33 @@
 //! one target on the files that it is given.
 #![cfg_attr(fuzzing, no_main)]
 
+mod disk;
+mod dump;
+mod journal;
 mod protocols;
 mod tokens;
 
 use hopperq::Structures;
 use hopperq::router::filters::Filters;
 use hopperq::router::queues::{self, Queues};
+use hopperq::router::streams::Streams;
 
 type Target = fn(&[u8]);
 
-const TARGETS: &[(&str, Target)] =
-    &[("lines", protocols::lines), ("http", protocols::http), ("tokens", tokens::file)];
+const TARGETS: &[(&str, Target)] = &[
+    ("lines", protocols::lines),
+    ("http", protocols::http),
+    ("tokens", tokens::file),
+    ("log", journal::log),
+    ("snapshot", journal::snapshot),
+    ("dump", dump::lines),
+];
 
 fn structures() -> Structures {
-    Structures::default().with(Queues::new(queues::Config::default())).with(Filters::new(4))
+    Structures::default()
+        .with(Queues::new(queues::Config::default()))
+        .with(Filters::new(4))
+        .with(Streams::default())
 }
 
 fn chosen() -> Target {

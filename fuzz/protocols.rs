@@ -97,7 +97,7 @@ fn saved(structures: &Structures) -> Vec<(Vec<u8>, Option<Body>)> {
 }
 
 /// A whole conversation stays in one open batch.
-struct NothingSealed;
+pub struct NothingSealed;
 
 impl Bodies for NothingSealed {
     fn fetch(&mut self, address: u64, _length: usize) -> io::Result<Bytes> {

@@ -13,5 +13,12 @@ pub fn file(input: &[u8]) {
         Err(fault) => assert!(fault.contains("line ") && !fault.contains(SECRET), "{fault}"),
     }
     let from_windows = format!("\u{feff}{}", text.replace('\n', " \r\n"));
-    assert_eq!(format!("{parsed:?}"), format!("{:?}", Tokens::parse(&from_windows)));
+    assert_eq!(shown(&parsed), shown(&Tokens::parse(&from_windows)));
+}
+
+/// Sorted, since tokens are kept in no particular order.
+fn shown(parsed: &Result<Tokens, String>) -> Vec<String> {
+    let mut parts: Vec<_> = format!("{parsed:?}").split(['{', '}']).map(str::to_owned).collect();
+    parts.sort();
+    parts
 }
