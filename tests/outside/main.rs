@@ -8,6 +8,7 @@ mod client;
 mod clock;
 mod cmd;
 mod handoff;
+mod http;
 mod jobs;
 mod lifecycle;
 mod limits;

@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 use super::json::{Members, compact, without_bom};
 use super::queue::{deliver, how_to_pop};
 use super::{Outcome, Request, malformed};
-use crate::queues::{self, DEFAULT_PRIORITY, Item};
+use crate::queues::{self, DEFAULT_PRIORITY, Item, Priority};
 use crate::{Context, Name, Result};
 
 const RESERVED: &[&str] = &[
@@ -87,7 +87,9 @@ fn canonical(json: &RawValue) -> Result<String> {
             let members = parse::<Members<'_>>(text)?.into_iter().map(member);
             format!("{{{}}}", members.collect::<Result<Vec<_>>>()?.join(","))
         }
-        b'-' | b'0'..=b'9' if text.contains(['.', 'e', 'E']) => parse::<f64>(text)?.to_string(),
+        b'-' | b'0'..=b'9' if text == "-0" || text.contains(['.', 'e', 'E']) => {
+            Priority(parse(text)?).to_string()
+        }
         _ => text.into(),
     })
 }

@@ -79,8 +79,7 @@ impl Handler for Http {
             }
             Some(_) => {}
         }
-        let mut reply = Reply::closing();
-        let refusal = match self.advance(input, &mut reply, context) {
+        let refusal = match self.advance(input, context) {
             Ok(Step::More) if context.input_stalled() => {
                 Code::TIMEOUT.because("the request was left half sent; nothing was stored")
             }
@@ -91,6 +90,8 @@ impl Handler for Http {
             Err(refusal) => refusal,
         };
         // Where the next request starts is unknown, and closing drains the rest without keeping it.
+        let mut reply =
+            self.head(input).map(|head| Reply::to(&head, &self.config, context)).unwrap_or_default();
         reply.close = true;
         reply.refuse(context, &refusal);
         Step::Close
@@ -109,12 +110,11 @@ impl Http {
         Http { config: Arc::new(config), progress: Progress::default(), follower: None }
     }
 
-    fn advance<'a>(
-        &mut self,
-        input: &'a [u8],
-        reply: &mut Reply<'a>,
-        context: &mut Context<'_>,
-    ) -> Result<Step> {
+    fn head<'a>(&mut self, input: &'a [u8]) -> Option<Head<'a>> {
+        Head::parse(&input[..self.progress.scan.head_length(input).ok()??]).ok()
+    }
+
+    fn advance(&mut self, input: &[u8], context: &mut Context<'_>) -> Result<Step> {
         let Http { config, progress, follower } = self;
         let Some(head_bytes) = progress.scan.head_length(input)? else { return Ok(Step::More) };
         let rest = &input[head_bytes..];
@@ -129,7 +129,7 @@ impl Http {
         }
 
         let head = Head::parse(&input[..head_bytes])?;
-        *reply = Reply::to(&head, config, context);
+        let reply = Reply::to(&head, config, context);
         if !progress.begun {
             let length = if let Framing::Length(length) = head.framing { length } else { 0 };
             context.admit_request(length)?;
@@ -151,7 +151,7 @@ impl Http {
             Some(chunks) => (&chunks.body[..], head_bytes + chunks.position),
             None => (&input[head_bytes..progress.length], progress.length),
         };
-        match routes::serve(config, &head, body, *reply, follower, context) {
+        match routes::serve(config, &head, body, reply, follower, context) {
             Ok(Some(step)) => return Ok(step),
             Ok(None) => {}
             Err(refusal) if refusal.code == reply::LENGTH_REQUIRED => return Err(refusal),

@@ -2,12 +2,14 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::ops::ControlFlow;
 use std::time::Duration;
 
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::head::unsigned;
+use super::json::without_bom;
 use super::reply::{JSON, NOT_FOUND, OK, Reply, TEXT, header, number_header};
 use super::request::{decoded_name, segments};
 use super::{Outcome, Request, malformed};
@@ -198,7 +200,7 @@ pub fn settings(request: &mut Request<'_>, context: &mut Context<'_>) -> Outcome
 pub fn configure(request: &mut Request<'_>, context: &mut Context<'_>) -> Outcome {
     if request.options.is_empty() || !request.body.is_empty() {
         request.options.finish("settings in the query or in the body, not both")?;
-        let members: BTreeMap<String, Value> = serde_json::from_slice(request.body()?)
+        let members: BTreeMap<String, Value> = serde_json::from_slice(without_bom(request.body()?))
             .map_err(|fault| malformed(format!("the settings must be a JSON object: {fault}")))?;
         let text = |value| match value {
             Value::Null => "none".into(),
@@ -243,8 +245,10 @@ pub fn delete(request: &mut Request<'_>, context: &mut Context<'_>) -> Outcome {
 
 pub fn names(request: &mut Request<'_>, context: &mut Context<'_>) -> Outcome {
     request.options.finish("no options")?;
-    let names = queues::names(context)?;
-    request.reply.send(context, OK, JSON, &names)
+    match queues::list_names(context)? {
+        ControlFlow::Break(names) => request.reply.send(context, OK, JSON, &names),
+        ControlFlow::Continue(step) => Ok(Some(step)),
+    }
 }
 
 fn missing(option: &str) -> crate::Refusal {

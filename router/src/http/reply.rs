@@ -24,10 +24,6 @@ pub struct Reply<'a> {
 }
 
 impl<'a> Reply<'a> {
-    pub fn closing() -> Self {
-        Reply { close: true, ..Reply::default() }
-    }
-
     pub fn to(head: &Head<'a>, config: &Config, context: &Context<'_>) -> Self {
         Reply {
             close: head.close || context.stopping(),

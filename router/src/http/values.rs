@@ -33,6 +33,9 @@ impl<'a> Values<'a> {
             _ if is_typed(b"multipart/") => {
                 return Err(malformed("a multipart body is not read; send a=1&b=2 or a JSON object"));
             }
+            _ if body.contains(&0) => {
+                return Err(malformed("the body holds a NUL; send a form or JSON in UTF-8"));
+            }
             _ if serde_json::from_slice::<Vec<&RawValue>>(body).is_ok()
                 || (is_typed(b"application/json") && serde_json::from_slice::<&RawValue>(body).is_ok()) =>
             {
