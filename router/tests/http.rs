@@ -149,7 +149,10 @@ fn streams_that_expire_together_go_in_shares_and_leave_nothing() {
         assert!(Client::sending(&format!("GET /stream/{key}")).run(store).ends_with("[]}"));
     }
     (0..3).for_each(|_| pass(store, Duration::ZERO));
-    assert_eq!((store.structures.footprint(), store.structures.next_due()), (Footprint::default(), Time::NEVER));
+    assert_eq!(
+        (store.structures.footprint(), store.structures.next_due()),
+        (Footprint::default(), Time::NEVER)
+    );
     assert_eq!(saved(&store.structures).0.len(), 1);
 }
 

@@ -137,13 +137,18 @@ struct Browser(Child);
 impl Browser {
     fn open(server: &Server, url: &str) -> Browser {
         let mut command = Command::new("chromium");
-        command.args(["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--no-proxy-server"]);
+        command.args([
+            "--headless",
+            "--disable-gpu",
+            "--disable-quic",
+            "--no-first-run",
+            "--no-proxy-server",
+        ]);
         command.args(["--disable-background-networking", "--disable-component-update", "--disable-sync"]);
         command.arg("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1");
         command.args(geteuid().is_root().then_some("--no-sandbox"));
         command.arg(format!("--user-data-dir={}", server.scratch.path().join("browser").display()));
-        // Without a debugger to wait for, headless Chromium may exit once the page has loaded.
-        command.args(["--remote-debugging-port=0", url]);
+        command.arg(url).env("TMPDIR", server.scratch.path());
         Browser(command.stdout(Stdio::null()).stderr(Stdio::null()).process_group(0).spawn().unwrap())
     }
 }
@@ -178,7 +183,8 @@ fn chromium_follows_a_stream_across_a_crash_and_obeys_the_browser_rules() {
     let stored_page = "<script>fetch('/queue/ran/push?body=x')</script>";
     any.connect().http("POST", "/queue/page", &["Content-Type: text/html"], stored_page);
 
-    let [to_trusting, to_wary, to_any] = [&trusting, &wary, &any].map(|it| format!("http://127.0.0.1:{}", it.port));
+    let [to_trusting, to_wary, to_any] =
+        [&trusting, &wary, &any].map(|it| format!("http://127.0.0.1:{}", it.port));
     let page = format!(
         r#"<script>
             const report = (body) => fetch("{to_trusting}/queue/report", {{ method: "PUT", body }});

@@ -3,5 +3,6 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod http_clients;
 mod network;
 mod vanishing;
