@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 use std::time::Duration;
 
+use serde::Serialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
@@ -17,6 +18,11 @@ use crate::queues::{self, Message, Moved, Page, Pop, Popped, Push, Verdict};
 use crate::{Code, Context, Name, Options, Result, Step};
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(30);
+
+#[derive(Serialize)]
+struct Batch {
+    messages: Vec<Message>,
+}
 
 pub fn post(request: &mut Request<'_>, context: &mut Context<'_>) -> Outcome {
     let body = request.body()?;
@@ -87,10 +93,10 @@ pub fn pop(request: &mut Request<'_>, context: &mut Context<'_>) -> Outcome {
             Popped::Empty => Vec::new(),
             Popped::Pending(step) => return Ok(Some(step)),
         };
-        let batch = json!({ "messages": messages });
+        let batch = serde_json::to_string(&Batch { messages }).expect("messages fit JSON");
         return match callback {
-            Some(callback) => script(reply, &callback, &batch.to_string(), context),
-            None => reply.json(context, &batch),
+            Some(callback) => script(reply, &callback, &batch, context),
+            None => reply.send(context, OK, JSON, batch.as_bytes()),
         };
     }
     if max.is_some() || (callback.is_some() && how.lease.is_some()) {

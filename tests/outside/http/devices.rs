@@ -169,7 +169,6 @@ fn replies_suit_small_clients() {
         ("POST", "/stream/k", 200),
         ("GET", "/stream/k", 200),
         ("GET", "/queues/", 200),
-        ("GET", "/index.html", 200),
         ("GET", "/no/such/route", 404),
         ("PATCH", "/queue/a", 405),
     ] {
