@@ -132,6 +132,26 @@ fn thousands_of_small_unfinished_requests_stay_within_the_buffers() {
     assert!(figure(&server, "buffered_bytes") < 5 * MIB);
 }
 
+#[test]
+fn clients_that_never_read_hold_bounded_memory_and_lose_no_message() {
+    let (server, body) = (capped(&[]), "a".repeat(200_000));
+    let pushes = format!("USE full\n{}", format!("PUSH {body}\n").repeat(20));
+    assert_eq!(server.exchange(pushes), "ACK\n".repeat(21));
+    assert_eq!(server.http("POST", "/stream/k", format!("a={body}")).status, 200);
+    let deaf = crowd(&server, 100, |number| match number % 5 {
+        0 => format!("USE full\n{}", "PEEK\n".repeat(20_000)),
+        1 => "USE full\nPEEK\nHELP\n".repeat(20_000),
+        2 => "GET /queue/full?lease=0.001 HTTP/1.1\r\n\r\n".repeat(5000),
+        3 => "GET /stream/k HTTP/1.1\r\n\r\n".repeat(5000),
+        _ => "GET / HTTP/1.1\r\n\r\n".repeat(5000),
+    });
+    serves_others(&server);
+    eventually("some are closed", || figure(&server, "connections") < deaf.len() / 2);
+    serves_others(&server);
+    drop(deaf);
+    eventually("every message is ready", || server.exchange("USE full\nLEN\n") == "ACK\n20\n");
+}
+
 /// Requests for ever more names, each as long as a name can be, must end in a refusal that names `option`.
 #[track_caller]
 fn flood(server: &Server, count: usize, option: &str, request: impl Fn(&str) -> String) {
@@ -174,4 +194,20 @@ fn floods_of_queues_filters_and_streams_stop_at_the_limit_on_memory() {
         assert!(server.memory_bytes() < before + 6 * MIB as u64, "{} from {before}", server.memory_bytes());
         assert_eq!(server.exchange("POP\n"), "a\n");
     }
+}
+
+#[test]
+fn a_flood_of_topics_stops_at_the_limit_on_memory() {
+    let server = capped(&["--max-memory", "2MiB"]);
+    let mut subscribers: Vec<_> = (0..4).map(|_| server.connect()).collect();
+    let mut last = String::new();
+    for (number, subscriber) in subscribers.iter_mut().enumerate() {
+        subscriber
+            .send((0..1000).map(|topic| format!("SUBSCRIBE {number}-{topic:0250}\n")).collect::<String>());
+        (0..1000).for_each(|_| last = subscriber.line());
+    }
+    assert!(last.starts_with("ERR LIMIT") && last.contains("--max-memory"), "{last}");
+    serves_others(&server);
+    drop(subscribers);
+    eventually("there is room again", || server.connect().ask("SUBSCRIBE a") == "ACK");
 }

@@ -3,6 +3,9 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod browser;
+mod dashboard;
 mod http_clients;
 mod network;
+mod operations;
 mod vanishing;

@@ -7,6 +7,11 @@ use crate::access::Right;
 use crate::lines::{Data, Outcome, Router, Statement, Verb, acknowledge, refuse, reply, reply_json};
 use crate::{Code, Context, Result};
 
+/// So that a server whose memory is full of messages still takes its usual subscribers.
+const FREE_SEATS: usize = 1024;
+/// A seat, and a topic with the longest name.
+const SEAT_BYTES: u64 = 1024;
+
 #[derive(Clone, Debug, Default)]
 pub struct Handoff {
     has_subscribed: bool,
@@ -61,6 +66,9 @@ fn subscribe(
         return Err(Code::BAD_OPTION.because(format!("bad window: it can be at most {MAX_WINDOW}")));
     }
     context.require(Right::Pop, &topic)?;
+    // Seats are not stored, so they share what the structures leave of --max-memory.
+    let seats = context.memory::<Exchange>().seats.len().saturating_sub(FREE_SEATS);
+    context.store.ledger.room.check(0, seats as u64 * SEAT_BYTES)?;
     with(context, |exchange| exchange.subscribe(connection, &topic, window as usize))?;
     router.has_subscribed = true;
     acknowledge(context)
