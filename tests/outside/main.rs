@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod backup;
 mod bloom;
 mod client;
 mod clock;
@@ -15,7 +16,9 @@ mod limits;
 mod lines;
 mod metrics;
 mod promises;
+mod repair;
 mod routers;
 mod tls;
 mod tokens;
+mod usage;
 mod worker;

@@ -2,6 +2,8 @@
 #![allow(dead_code, unused_imports)] // Each test program uses a different part.
 
 mod authority;
+pub mod tools;
+
 mod server;
 mod usage;
 mod wire;
