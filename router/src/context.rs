@@ -56,6 +56,11 @@ impl Context<'_> {
         self.store.max_message
     }
 
+    /// What all connections together may buffer, in bytes.
+    pub fn max_buffered(&self) -> usize {
+        self.store.max_buffered
+    }
+
     /// Whether a request with a body of this size may go on. Ask for each request, and again whenever an
     /// unfinished one grows; on a refusal, skip its bytes without keeping them.
     pub fn admit_request(&self, body_bytes: u64) -> Result<()> {

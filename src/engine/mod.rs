@@ -100,6 +100,7 @@ impl<H: Handler, S: Socket> Engine<H, S> {
     pub fn new(mut store: Store, journal: Journal, prototype: H, limits: Limits, wall: Time) -> Self {
         let epoch = wall.max(journal.time());
         (store.max_message, store.ledger.now) = (limits.max_message_bytes, epoch);
+        store.max_buffered = limits.max_buffered_bytes;
         Engine {
             store,
             journal,

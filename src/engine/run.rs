@@ -116,6 +116,10 @@ impl<H: Handler, S: Socket> Engine<H, S> {
     #[inline]
     pub(super) fn step(&mut self, slot: usize) -> Step {
         let connection = &mut self.connections[slot];
+        if connection.readiness.broken {
+            // No reply can arrive, so not even a wait that outlasts a half-close goes on.
+            connection.peer.request.deadline = Some(self.store.ledger.now);
+        }
         let logged = self.store.ledger.batch.records().len();
         let context = &mut self.store.context(&mut self.journal.bodies, &mut connection.peer);
         let step = connection.handler.handle(&connection.input, context);

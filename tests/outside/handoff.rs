@@ -223,6 +223,23 @@ fn a_window_bounds_the_jobs_and_callers_go_oldest_first() {
 }
 
 #[test]
+fn a_caller_that_half_closes_is_answered_and_one_that_resets_is_forgotten() {
+    through_each_door(|server, door| {
+        let (early, descriptors) = (call(server, door, LONG, "never sent"), server.descriptors());
+        early.1.reset();
+        eventually("the server closes its end", || server.descriptors() < descriptors);
+        let mut subscriber = subscribe(server, "t");
+        let gone = call(server, door, LONG, "sent");
+        gone.1.reset();
+        let mut caller = call(server, door, LONG, "half");
+        caller.1.half_close();
+        serve(&mut subscriber, "sent", "for nobody");
+        serve(&mut subscriber, "half", "whole");
+        assert_eq!((caller.outcome(), caller.1.rest()), ("whole".into(), String::new()));
+    });
+}
+
+#[test]
 fn only_one_well_formed_answer_from_the_holder_counts() {
     let server = Server::start();
     let (mut holder, mut stranger) = (subscribe(&server, "t"), subscribe(&server, "other"));
@@ -260,6 +277,29 @@ fn a_reply_never_runs_as_a_page() {
     let response = caller.1.response();
     assert_eq!(response.header("Content-Type"), Some("text/plain"));
     assert!(response.header("Content-Security-Policy").unwrap().contains("sandbox"));
+}
+
+#[test]
+fn large_calls_share_a_budget_and_leave_room_for_everyone_else() {
+    for door in DOORS {
+        let server = Server::start_with(&["--max-buffered", "4MiB"]);
+        let (large, mut subscriber) = ("x".repeat(400_000), subscribe(&server, "t window=9"));
+        let mut held = [(); 2].map(|()| (call(&server, door, LONG, &large), job(&mut subscriber, &large)));
+        assert_eq!(call(&server, door, LONG, &large).outcome(), "BUSY");
+        assert_eq!(server.exchange(format!("PUSH {large}\n")), "ACK\n");
+        let mut small = call(&server, door, LONG, "small");
+        serve(&mut subscriber, "small", "served");
+        assert_eq!(small.outcome(), "served");
+        for (caller, id) in &mut held {
+            assert_eq!(
+                (subscriber.ask(&format!("REPLY {id} ok")), caller.outcome()),
+                ("ACK".into(), "ok".into())
+            );
+        }
+        let mut again = call(&server, door, LONG, &large);
+        serve(&mut subscriber, &large, &large);
+        assert!(again.outcome() == large);
+    }
 }
 
 #[test]

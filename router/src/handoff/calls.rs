@@ -83,14 +83,14 @@ pub fn hang_up(context: &mut Context<'_>) {
 /// `None` when the reply is there.
 fn advance(context: &mut Context<'_>, call: &Call<'_>) -> Result<Option<Step>> {
     context.require(Right::Push, &call.topic)?;
-    let (caller, now, max_buffered) = (context.connection(), context.now(), 256 * context.max_message());
+    let (caller, now, max_buffered) = (context.connection(), context.now(), context.max_buffered());
     let answered = Key::new("call", b"");
     let is_in_time = context.wait_past_input(answered, call.timeout).is_some();
     let is_stopping = context.stopping();
     // The request says whether it is new: what is remembered may be of one that was refused while it waited.
     let is_new = std::mem::replace(&mut context.progress()[0], 1) == 0;
     with(context, |exchange| {
-        if is_new {
+        if is_new || !exchange.calls.contains_key(&caller) {
             exchange.begin_call(caller, call, now, max_buffered)?;
         }
         let key = match exchange.calls[&caller].stage {

@@ -114,7 +114,7 @@ pub fn link_down(store: &mut Store, node: u64) {
 
 /// What comes from a node whose link is not up is ignored.
 pub fn receive(store: &mut Store, node: u64, relay: Relay) {
-    let max_buffered = 256 * store.max_message;
+    let max_buffered = store.max_buffered;
     with(store, |exchange| _ = exchange.receive(node, relay, max_buffered));
 }
 

@@ -16,6 +16,7 @@ pub struct Store {
     pub figures: Figures,
     pub wall_clock: Time,
     pub max_message: usize,
+    pub max_buffered: usize,
     /// Connections hold as much unfinished input as they may.
     pub crowded: bool,
     pub stopping: bool,
@@ -92,6 +93,7 @@ impl Store {
             figures: Figures::default(),
             wall_clock: Time::default(),
             max_message: 1 << 20,
+            max_buffered: 256 << 20,
             crowded: false,
             stopping: false,
             standing: Standing::Leading,

@@ -157,7 +157,9 @@ impl Http {
             Err(refusal) if refusal.code == reply::LENGTH_REQUIRED => return Err(refusal),
             Err(refusal) => {
                 // A call can be refused while it waits, before its route runs again.
-                handoff::hang_up(context);
+                if head.path.starts_with(b"/call/") {
+                    handoff::hang_up(context);
+                }
                 reply.refuse(context, &refusal);
             }
         }
