@@ -1,5 +1,6 @@
 //! Priority items: the routes at `/NAME`.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde_json::value::RawValue;
@@ -8,7 +9,7 @@ use super::json::{Members, compact, without_bom};
 use super::queue::{deliver, how_to_pop};
 use super::{Outcome, Request, malformed};
 use crate::queues::{self, DEFAULT_PRIORITY, Item, Priority};
-use crate::{Context, Name, Result};
+use crate::{Context, Name, Refusal, Result};
 
 const RESERVED: &[&str] = &[
     "",
@@ -59,7 +60,7 @@ fn targets(request: &Request<'_>) -> Result<Vec<Name<'static>>> {
 }
 
 fn parse<'a, T: serde::Deserialize<'a>>(json: &'a (impl AsRef<[u8]> + ?Sized)) -> Result<T> {
-    serde_json::from_slice(json.as_ref()).map_err(|_| malformed("Wrong JSON"))
+    serde_json::from_slice(json.as_ref()).map_err(|_| wrong_json())
 }
 
 fn item(members: &Members<'_>, position: usize) -> Result<Item> {
@@ -69,27 +70,51 @@ fn item(members: &Members<'_>, position: usize) -> Result<Item> {
         Some(number) => parse(number.get())
             .map_err(|_| malformed(format!("the priority of item {position} is not a finite number")))?,
     };
-    Ok(Item { key: canonical(key)?, priority, value: members.get("value").map(|value| value.get().into()) })
+    Ok(Item {
+        key: canonical(&mut key.get())?,
+        priority,
+        value: members.get("value").map(|value| value.get().into()),
+    })
 }
 
 /// One spelling for equal keys: sorted members, plain escapes, `1` for `1.0`. Integers keep every digit.
-fn canonical(json: &RawValue) -> Result<String> {
-    let text = json.get();
-    let string = |text: &str| serde_json::Value::from(text).to_string();
+///
+/// Takes a value off the front of `json`, which is valid and compact, reading each byte once however deep it lies.
+fn canonical(json: &mut &str) -> Result<String> {
+    let is_array = json.starts_with('[');
+    if !is_array && !json.starts_with('{') {
+        return canonical_scalar(json);
+    }
+    let (mut elements, mut members) = (Vec::new(), BTreeMap::new());
+    *json = &json[1..];
+    while !json.starts_with([']', '}']) {
+        *json = json.trim_start_matches(',');
+        let first = canonical(json)?;
+        if is_array {
+            elements.push(first);
+        } else {
+            *json = &json[1..];
+            members.insert(first, canonical(json)?);
+        }
+    }
+    *json = &json[1..];
+    elements.extend(members.into_iter().map(|(name, value)| name + ":" + &value));
+    Ok(if is_array { format!("[{}]", elements.join(",")) } else { format!("{{{}}}", elements.join(",")) })
+}
+
+fn canonical_scalar(json: &mut &str) -> Result<String> {
+    let first = serde_json::Deserializer::from_str(json).into_iter::<&RawValue>().next();
+    let text = first.and_then(Result::ok).ok_or_else(wrong_json)?.get();
+    *json = &json[text.len()..];
     Ok(match text.as_bytes()[0] {
-        b'"' => string(&parse::<String>(text)?),
-        b'[' => {
-            let elements = parse::<Vec<&RawValue>>(text)?.into_iter().map(canonical);
-            format!("[{}]", elements.collect::<Result<Vec<_>>>()?.join(","))
-        }
-        b'{' => {
-            let member = |(name, value): (String, _)| Ok(format!("{}:{}", string(&name), canonical(value)?));
-            let members = parse::<Members<'_>>(text)?.into_iter().map(member);
-            format!("{{{}}}", members.collect::<Result<Vec<_>>>()?.join(","))
-        }
+        b'"' if text.contains('\\') => serde_json::Value::String(parse(text)?).to_string(),
         b'-' | b'0'..=b'9' if text == "-0" || text.contains(['.', 'e', 'E']) => {
             Priority(parse(text)?).to_string()
         }
         _ => text.into(),
     })
+}
+
+fn wrong_json() -> Refusal {
+    malformed("Wrong JSON")
 }

@@ -13,6 +13,9 @@ use super::{Id, Open, Priority, key};
 use crate::units::quoted;
 use crate::{Code, Context, Name, Result};
 
+/// The most that an item logs beside its body, new or not. It also bounds the work of a post to several queues.
+const ITEM_RECORD_BYTES: usize = Name::MAX_BYTES + 128;
+
 #[derive(Clone, Debug)]
 pub struct Item {
     /// JSON on one line. Two keys are the same if their text is, so give it in one canonical form.
@@ -25,8 +28,8 @@ pub struct Item {
 /// Posts every item to every queue, or nothing at all.
 pub fn post_items(context: &mut Context<'_>, names: &[Name<'_>], items: &[Item]) -> Result<()> {
     let bodies: Vec<_> = items.iter().map(|item| (digest(item.key.as_bytes()), item, body(item))).collect();
-    let bytes: usize = bodies.iter().map(|(_, _, body)| body.len()).sum();
-    let (queues, names) = &mut open_all(context, names, bytes + items.len() * size_of::<Details>())?;
+    let bytes: usize = bodies.iter().map(|(_, _, body)| body.len() + ITEM_RECORD_BYTES).sum();
+    let (queues, names) = &mut open_all(context, names, bytes)?;
     if items.is_empty() {
         return Ok(());
     }

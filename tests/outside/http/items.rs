@@ -78,6 +78,14 @@ fn keys_are_the_same_if_their_json_values_are() {
 }
 
 #[test]
+fn a_nested_key_is_respelled_all_the_way_down() {
+    let server = Server::start();
+    post(&server, "/a", r#"{"key":[{},[],{"z":{"]":"},\"","\u0061":1e2},"":[true,-1.5]},"\/"]}"#);
+    let key = r#"[{},[],{"":[true,-1.5],"z":{"]":"},\"","a":100}},"/"]"#;
+    assert_eq!(get(&server, "/a").text(), format!(r#"{{"key":{key},"priority":10}}"#));
+}
+
+#[test]
 fn a_bad_post_stores_none_of_its_items() {
     let server = Server::start();
     let nested = |depth: usize| format!(r#"{{"key":{}{}}}"#, "[".repeat(depth - 1), "]".repeat(depth - 1));
@@ -96,6 +104,9 @@ fn a_bad_post_stores_none_of_its_items() {
         assert_refused(&server.http("POST", "/a,b", body), 400, cause);
     }
     assert_refused(&server.http("POST", "/a,", r#"{"key":1}"#), 400, "empty");
+    let many = format!("[{}]", [r#"{"key":1}"#; 2000].join(","));
+    let targets: Vec<_> = (0..100).map(|number| number.to_string()).collect();
+    assert_refused(&server.http("POST", &format!("/{}", targets.join(",")), many), 413, "fewer");
     post(&server, "/a", "[]");
     assert_eq!(get(&server, "/queues").text(), "[]");
     post(&server, "/a", nested(128));
