@@ -8,6 +8,7 @@ mod bloom;
 mod client;
 mod clock;
 mod cmd;
+mod growth;
 mod handoff;
 mod http;
 mod jobs;

@@ -10,11 +10,11 @@ impl Server {
         fs::read_dir(format!("/proc/{}/fd", self.pid())).unwrap().count()
     }
 
-    /// Resident memory, without the pages of the program itself.
+    /// Resident memory, without the pages of the program itself. A process that has died has none.
     pub fn memory_bytes(&self) -> u64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
         let field = status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.strip_suffix("kB"));
-        field.unwrap().trim().parse::<u64>().unwrap() << 10
+        field.map_or(0, |kibibytes| kibibytes.trim().parse::<u64>().unwrap() << 10)
     }
 
     pub fn cpu_time(&self) -> Duration {

@@ -4,8 +4,12 @@
 mod support;
 
 mod browser;
+mod clocks;
 mod dashboard;
+mod descriptors;
+mod disks;
 mod http_clients;
 mod network;
 mod operations;
+mod syncs;
 mod vanishing;

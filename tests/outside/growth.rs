@@ -1,0 +1,115 @@
+//! Memory and disk follow what is kept, and not what has passed through.
+
+use crate::support::{Server, eventually};
+
+/// Gives segments of 256 KiB, so that little traffic spans many.
+const SMALL_DISK: [&str; 2] = ["--max-disk", "8MiB"];
+const DISK_BOUND: u64 = 2 << 20;
+
+/// `SCALE=50` takes the counts into the millions.
+fn scale() -> usize {
+    std::env::var("SCALE").map_or(1, |text| text.parse().unwrap())
+}
+
+#[test]
+fn old_messages_do_not_keep_the_log_that_passes_them() {
+    let mut server = Server::start_with(&SMALL_DISK);
+    let body = "x".repeat(150);
+    let traffic = format!("PUSH {body}\nPOP\n").repeat(500);
+    let rounds = 80 * scale();
+    for round in 0..rounds {
+        let replies = server.exchange(format!("{traffic}USE old\nPUSH {round}\n"));
+        assert!(replies == format!("ACK\n{body}\n").repeat(500) + "ACK\nACK\n");
+        eventually("the disk is small again", || server.disk_bytes() < DISK_BOUND);
+    }
+    server.restart();
+    let kept: String = (0..rounds).map(|round| format!("{round}\n")).collect();
+    assert_eq!(server.exchange("USE old\n".to_owned() + &"POP\n".repeat(rounds)), format!("ACK\n{kept}"));
+}
+
+#[test]
+fn a_message_that_is_retried_for_ever_does_not_fill_the_disk() {
+    let server = Server::start_with(&["--max-disk", "1MiB"]);
+    // Each record holds the queue's name, so a long one makes few retries into much log.
+    let (mut wire, name) = (server.connect(), "q".repeat(250));
+    assert_eq!([wire.ask(&format!("USE {name}")), wire.ask("PUSH stubborn")], ["ACK", "ACK"]);
+    let mut head = wire.ask("TAKE");
+    for attempt in 1..1200 * scale() {
+        assert!(head.contains(&format!(" attempts={attempt} ")), "{head}");
+        assert_eq!(wire.line(), "stubborn");
+        let receipt = head.split(' ').find_map(|word| word.strip_prefix("receipt=")).unwrap();
+        assert_eq!(wire.ask(&format!("RETRY {receipt} delay=0\nTAKE")), "ACK");
+        head = wire.line();
+        eventually("the disk is small again", || server.disk_bytes() < 300 << 10);
+    }
+}
+
+fn ask_after_unknown_names(server: &Server, names: std::ops::Range<usize>) {
+    let mut lines = String::new();
+    let mut http = String::new();
+    for name in names.clone() {
+        lines += &format!(
+            "USE l{name}\nPOP\nSTATS\nDROP\nBLOOM_USE l{name}\nBLOOM_DELETE x\nSUBSCRIBERS l{name}\n"
+        );
+        let request = [
+            "GET /queue/NAME?wait=0",
+            "HEAD /queue/NAME/stats",
+            "DELETE /queue/NAME",
+            "GET /queue/NAME/settings",
+            "GET /NAME?wait=0",
+            "DELETE /NAME",
+            "GET /stream/NAME",
+            "HEAD /stream/NAME",
+            "GET /bloom/NAME/item",
+            "DELETE /bloom/NAME",
+            "POST /call/NAME?no_wait=1",
+        ][name % 11];
+        http += &format!(
+            "{} HTTP/1.1\r\nContent-Length: 0\r\n\r\n",
+            request.replace("NAME", &format!("h{name}"))
+        );
+    }
+    assert_eq!(
+        server.exchange(lines).lines().filter(|reply| !reply.starts_with("ERR")).count(),
+        7 * names.len()
+    );
+    assert_eq!(server.exchange(http).matches("HTTP/1.1 ").count(), names.len());
+}
+
+/// Waits that time out, and waiters, readers and subscribers that leave.
+fn come_and_go(server: &Server, names: std::ops::Range<usize>) {
+    let visit = |name: usize| {
+        let mut wire = server.connect();
+        match name % 5 {
+            0 => assert_eq!(wire.http("GET", &format!("/queue/w{name}?wait=1ms"), &[], "").status, 404),
+            1 => {
+                assert!(wire.ask(&format!("CALL_BYTES w{name} 1 timeout=1ms\nx")).starts_with("ERR TIMEOUT"))
+            }
+            2 => assert_eq!(wire.ask(&format!("USE w{name}\nPOP 1h")), "ACK"),
+            3 => assert_eq!(wire.ask(&format!("SUBSCRIBE w{name}")), "ACK"),
+            _ => assert_eq!(wire.http("GET", &format!("/stream/w{name}?streaming=1"), &[], "").status, 200),
+        }
+        wire
+    };
+    for batch in names.collect::<Vec<_>>().chunks(50) {
+        let visitors: Vec<_> = batch.iter().copied().map(visit).collect();
+        visitors.into_iter().for_each(|wire| wire.reset());
+    }
+}
+
+#[test]
+fn unknown_names_and_abandoned_waits_leave_nothing_behind() {
+    let server = Server::start();
+    let round = |number: usize| {
+        ask_after_unknown_names(&server, number * 1000..(number + 1) * 1000);
+        come_and_go(&server, number * 100..(number + 1) * 100);
+    };
+    (0..3).for_each(round);
+    let (memory_bytes, disk_bytes, descriptors) =
+        (server.memory_bytes(), server.disk_bytes(), server.descriptors());
+    (3..3 + 10 * scale()).for_each(round);
+    eventually("the connections are closed", || server.descriptors() <= descriptors);
+    assert_eq!(server.disk_bytes(), disk_bytes);
+    assert!(server.memory_bytes() < memory_bytes + (1 << 20), "{memory_bytes} to {}", server.memory_bytes());
+    assert_eq!(server.exchange("QUEUES\n"), "[]\n");
+}
