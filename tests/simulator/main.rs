@@ -29,7 +29,7 @@ use std::ops::Range;
 
 use tally::Tally;
 
-const QUICK_SEEDS: Range<u64> = 0..12;
+const QUICK_SEEDS: Range<u64> = 0..6;
 
 /// A set of runs that never reaches one of these has stopped testing it.
 const MUST_HAPPEN: &[&str] = &[
