@@ -44,15 +44,6 @@ pub fn stats(context: &mut Context<'_>, name: &Name<'_>) -> Result<Stats> {
     Ok(queues.get(name).map(|queue| Stats::of(queue, queues.now())).unwrap_or_default())
 }
 
-/// The queues that the connection may read, sorted, as a JSON array.
-pub fn names(context: &mut Context<'_>) -> Result<Vec<u8>> {
-    let (queues, allowed) = context.browse::<Queues>(Right::Read)?;
-    let mut names: Vec<&str> =
-        queues.by_name.iter().map(|(name, _)| &**name).filter(|name| allowed(name)).collect();
-    names.sort_unstable();
-    Ok(serde_json::to_vec(&names).expect("strings fit JSON"))
-}
-
 /// A list of names that is being made.
 #[derive(Default)]
 struct Listing {

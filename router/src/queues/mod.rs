@@ -19,7 +19,7 @@ mod state;
 mod survey;
 
 pub use change::{Change, Settings};
-pub use inspect::{Page, Stats, list, list_names, names, stats};
+pub use inspect::{Page, Stats, list, list_names, stats};
 pub use items::{Item, post_items};
 pub use leases::{DEFAULT_LEASE, Receipt, Verdict, conclude};
 pub use manage::{Moved, cancel, configure, delete, move_all, purge, settings};
