@@ -116,6 +116,8 @@ impl Tokens {
         let prefix = words.next().unwrap_or("");
         if Right::from_word(prefix).is_some() {
             return Err("rights are separated by commas, not spaces");
+        } else if prefix.contains(char::is_control) {
+            return Err("the prefix holds a control character");
         } else if prefix.starts_with('#') {
             return Err("a comment after a token needs a space after its #");
         } else if words.next().is_some() || prefix.contains(',') {

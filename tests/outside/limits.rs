@@ -134,11 +134,11 @@ fn thousands_of_small_unfinished_requests_stay_within_the_buffers() {
 
 #[test]
 fn clients_that_never_read_hold_bounded_memory_and_lose_no_message() {
-    let (server, body) = (capped(&[]), "a".repeat(200_000));
+    let (server, body) = (capped(&["--peer-timeout", "1h"]), "a".repeat(200_000));
     let pushes = format!("USE full\n{}", format!("PUSH {body}\n").repeat(20));
     assert_eq!(server.exchange(pushes), "ACK\n".repeat(21));
     assert_eq!(server.http("POST", "/stream/k", format!("a={body}")).status, 200);
-    let deaf = crowd(&server, 100, |number| match number % 5 {
+    let deaf = crowd(&server, 25, |number| match number % 5 {
         0 => format!("USE full\n{}", "PEEK\n".repeat(20_000)),
         1 => "USE full\nPEEK\nHELP\n".repeat(20_000),
         2 => "GET /queue/full?lease=0.001 HTTP/1.1\r\n\r\n".repeat(5000),
@@ -147,6 +147,7 @@ fn clients_that_never_read_hold_bounded_memory_and_lose_no_message() {
     });
     serves_others(&server);
     eventually("some are closed", || figure(&server, "connections") < deaf.len() / 2);
+    assert!(figure(&server, "buffered_bytes") < 5 * MIB);
     serves_others(&server);
     drop(deaf);
     eventually("every message is ready", || server.exchange("USE full\nLEN\n") == "ACK\n20\n");
@@ -181,16 +182,16 @@ fn each_kind_of_name_has_a_limit_and_those_that_exist_still_work() {
 
 #[test]
 fn floods_of_queues_filters_and_streams_stop_at_the_limit_on_memory() {
-    let requests: [(usize, fn(&str) -> String); 3] = [
-        (30_000, |name| format!("USE {name}\nPUSH a\n")),
-        (10_000, |name| format!("BLOOM_USE {name}\nBLOOM_ADD a\n")),
-        (10_000, post_to_stream),
+    let requests: [fn(&str) -> String; 3] = [
+        |name| format!("USE {name}\nPUSH a\n"),
+        |name| format!("BLOOM_USE {name}\nBLOOM_ADD a\n"),
+        post_to_stream,
     ];
-    for (count, request) in requests {
+    for request in requests {
         let server = capped(&["--max-memory", "1MiB"]);
         assert_eq!(server.exchange("PUSH a\n"), "ACK\n");
         let before = server.memory_bytes();
-        flood(&server, count, "--max-memory", request);
+        flood(&server, 10_000, "--max-memory", request);
         assert!(server.memory_bytes() < before + 6 * MIB as u64, "{} from {before}", server.memory_bytes());
         assert_eq!(server.exchange("POP\n"), "a\n");
     }

@@ -261,6 +261,7 @@ fn the_file_is_read_however_it_was_saved_or_refused_by_line() {
         ("hush push read", "commas"),
         ("hush push a- b-", "more than one prefix"),
         ("hush push a-*", "no *"),
+        ("hush push a\0", "control character"),
         ("hush push #ops", "space after its #"),
         ("\"hush\" push", "no quotes"),
         ("hush\u{200b} push", "visible ASCII"),

@@ -274,11 +274,12 @@ impl Queue {
     #[inline]
     pub fn footprint(&self, name_bytes: usize) -> Footprint {
         let (plain, other) = (self.plain.len(), self.detailed.len() + self.reserved.len() + self.dedup.len());
+        // The name is in three indexes.
+        let own_bytes = QUEUE_MEMORY_BYTES + 3 * name_bytes;
         Footprint {
             body_bytes: self.stored_bytes,
             snapshot_bytes: (plain * (name_bytes + 24) + (other + 1) * (name_bytes + 72)) as u64,
-            memory_bytes: (plain * PLAIN_MEMORY_BYTES + other * DETAILED_MEMORY_BYTES + QUEUE_MEMORY_BYTES)
-                as u64,
+            memory_bytes: (plain * PLAIN_MEMORY_BYTES + other * DETAILED_MEMORY_BYTES + own_bytes) as u64,
         }
     }
 }
@@ -286,7 +287,7 @@ impl Queue {
 pub const PLAIN_MEMORY_BYTES: usize = size_of::<(Id, Stored)>();
 /// An entry and its places in the other indexes.
 pub const DETAILED_MEMORY_BYTES: usize = size_of::<(Id, Entry)>() + 64;
-/// A queue, its name, and its first small chunks.
+/// A queue, its places in the indexes, and its first small chunks.
 pub const QUEUE_MEMORY_BYTES: usize = size_of::<Queue>() + 768;
 
 fn timer(details: &Details) -> Option<Time> {
