@@ -9,7 +9,7 @@ use crate::access::Right;
 use crate::{Context, Name, Result, Time};
 
 /// About half a millisecond of work.
-const QUEUES_PER_CALL: usize = 2000;
+const QUEUES_PER_CALL: usize = 1000;
 
 /// Messages that have come and gone, by any means, since the server started. It is not stored.
 #[derive(Clone, Copy, Debug, Default, Serialize)]

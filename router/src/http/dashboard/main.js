@@ -9,6 +9,9 @@ import { setUpStream, showStream } from "./stream.js";
 import { age, counted, element, field, fillTable, number, part, rate, say, size } from "./view.js";
 
 const PAUSE_MS = 1000;
+/** A look costs the server time for every queue, so past this many the pause grows. */
+const MANY_QUEUES = 100_000;
+let pauseMs = PAUSE_MS;
 const overall = new Trend();
 /** Set when something changes during a look, so that the next one follows at once. */
 let isStale = false;
@@ -61,6 +64,7 @@ async function showStats() {
     /** @type {import("./server.js").Stats} */
     const stats = await get(`stats?match=${encodeURIComponent(field("match").value.trim())}`);
     const { version, server, refusing, filters, topics } = stats;
+    pauseMs = PAUSE_MS * Math.max(1, stats.queue_count / MANY_QUEUES);
     part("live").hidden = false;
     showHealth(refusing === null ? "Healthy" : "Refusing writes", refusing);
     say("about", server ? `${version} · up ${age(server.uptime_seconds ?? 0)}` : version);
@@ -86,6 +90,6 @@ for (;;) {
   if (!document.hidden) await Promise.all([showStats(), showStream(), showCluster()]);
   await new Promise((resolve) => {
     endPause = () => resolve(undefined);
-    setTimeout(endPause, isStale ? 0 : PAUSE_MS);
+    setTimeout(endPause, isStale ? 0 : pauseMs);
   });
 }
