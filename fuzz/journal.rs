@@ -167,12 +167,14 @@ fn judge(mut files: Files, [how, file, high, low]: [u8; 4], is_tidy: bool) {
     }
     let has_data =
         after.as_ref().err().is_none_or(|error| !error.to_string().contains("holds no hopperq data"));
-    let is_refused = start(&served).is_err();
-    if !is_refused && has_data {
-        start(&served).expect("a second start");
-        assert_eq!(after.as_ref().ok(), dump(served).ok().as_ref(), "a start changed the state");
+    match start(&served) {
+        Err(refusal) => assert!(after.is_err(), "dump accepts what the server refuses: {refusal}"),
+        Ok(()) if has_data => {
+            start(&served).expect("a second start");
+            assert_eq!(after.as_ref().ok(), dump(served).ok().as_ref(), "a start changed the state");
+        }
+        Ok(()) => {}
     }
-    assert!(!is_refused || after.is_err(), "the server refuses what dump accepts");
 
     let original = Memory::holding(&files);
     let mut examination = match examine(original.clone(), structures(), PATIENCE) {

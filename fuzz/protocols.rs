@@ -35,9 +35,26 @@ fn compare(door: &Door, input: &[u8]) {
     let whole = converse(door.clone(), [input].into_iter());
     for piece_bytes in [1, 2 + input.len() % 61] {
         let split = converse(door.clone(), input.chunks(piece_bytes));
-        assert_eq!(whole.0, split.0, "the replies, in pieces of {piece_bytes}");
-        assert!(whole.1 == split.1, "the changes differ in pieces of {piece_bytes}");
+        if whole.0 != split.0 && ends_in_refusal(&split.0) {
+            // An upload that is refused before its body has come ends the connection.
+            let [whole_replies, replies] = [&whole.0, &split.0].map(|replies| without_connection(replies));
+            assert_eq!(whole_replies.get(..replies.len()), Some(&*replies), "in pieces of {piece_bytes}");
+            assert!(whole.1.starts_with(&split.1), "the changes differ in pieces of {piece_bytes}");
+        } else {
+            assert_eq!(whole.0, split.0, "the replies, in pieces of {piece_bytes}");
+            assert!(whole.1 == split.1, "the changes differ in pieces of {piece_bytes}");
+        }
     }
+}
+
+fn ends_in_refusal(replies: &str) -> bool {
+    let status_line =
+        replies.rfind("\r\nConnection: close").and_then(|end| replies[..end].rfind("HTTP/1.1 "));
+    status_line.is_some_and(|start| replies[start..].starts_with("HTTP/1.1 4"))
+}
+
+fn without_connection(replies: &str) -> String {
+    replies.replace("Connection: close\r\n", "").replace("Connection: keep-alive\r\n", "")
 }
 
 /// Gives the replies and the logged changes. Time moves only while a request waits.

@@ -12,7 +12,7 @@ pub fn file(input: &[u8]) {
         Ok(tokens) => assert!(tokens.is_guarded()),
         Err(fault) => assert!(fault.contains("line ") && !fault.contains(SECRET), "{fault}"),
     }
-    let from_windows = format!("\u{feff}{}", text.replace('\n', " \r\n"));
+    let from_windows = format!("\u{feff}{}", text.replace("\r\n", "\n").replace('\n', " \r\n"));
     assert_eq!(shown(&parsed), shown(&Tokens::parse(&from_windows)));
 }
 

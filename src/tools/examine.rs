@@ -17,7 +17,7 @@ use super::walk::Walker;
 use super::{each_change, no_data};
 use crate::journal::bodies::BodyReader;
 use crate::journal::disk::Disk;
-use crate::journal::files::BodyFile;
+use crate::journal::files::{BodyFile, SNAPSHOT};
 use crate::journal::frame::{FileKind, FrameKind, Stamp};
 use crate::journal::recovery::recover;
 
@@ -81,9 +81,13 @@ pub fn examine(disk: Arc<dyn Disk>, empty: Structures, patience: Duration) -> io
             (recovered.files, recovered.stamp.time)
         }
         Err(refusal) if matches!(refusal.kind(), ErrorKind::InvalidData | ErrorKind::Unsupported) => {
+            // A damaged header can pass for a newer format's.
             let salt = identify(&view, walker.report)?;
             if refusal.kind() == ErrorKind::Unsupported && walker.report.0.is_empty() {
                 return Err(refusal);
+            } else if salt.is_none() {
+                walker.report.damage(&view.path(SNAPSHOT), 0, "no file has a sound header", "all is lost");
+                view.list()?.iter().try_for_each(|name| view.remove(name))?;
             }
             let files;
             Salvaged { state, files } = salvage(&view, &mut walker, salt.unwrap_or_default(), &empty)?;

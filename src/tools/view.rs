@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use crate::journal::disk::{Disk, DiskFile, DiskSpace, Mode};
 use crate::journal::files::{self, SNAPSHOT};
-use crate::journal::frame::{FILE_HEADER_BYTES, FRAME_HEADER_BYTES, FileKind, FrameKind};
+use crate::journal::frame::{FILE_HEADER_BYTES, FRAME_HEADER_BYTES, FileKind, FrameKind, Link};
 use crate::journal::reader::FrameReader;
 
 /// An attempt fails only if the server makes a file during it, and takes less time than making one.
@@ -81,7 +81,10 @@ impl View {
     }
 
     fn fix_end_of_log(&self) -> io::Result<Option<String>> {
-        let mut names = self.segments().into_iter().rev().map(files::segment_name);
+        let snapshot = FrameReader::open(self, SNAPSHOT, FileKind::Snapshot);
+        let covered = snapshot.map_or(0, |reader| reader.header.address);
+        let starts = self.segments().into_iter().filter(|&start| start >= covered);
+        let mut names = starts.rev().map(files::segment_name);
         let Some(last) = names.next() else { return Ok(None) };
         if self.size(&last)? > FILE_HEADER_BYTES as u64 {
             return self.fix_end(&last, true);
@@ -102,30 +105,44 @@ impl View {
         };
         let (end, ending) = loop {
             let link = reader.link;
-            match reader.next_frame()?.map(|(header, _)| header.kind) {
-                Some(FrameKind::Changes) => {}
+            match reader.next_frame()?.map(|(header, payload)| (header.kind, payload.len())) {
+                Some((FrameKind::Changes, _)) => {}
                 other => break (link, other),
             }
         };
         let mut unfinished = None;
-        let is_harmless = if ending == Some(FrameKind::Seal) {
-            is_last && !self.new_files()?.is_empty()
-        } else if reader.find_header(end.offset + 1)?.is_some() {
+        let is_harmless = match ending {
+            Some((FrameKind::Seal, _)) => is_last && !self.new_files()?.is_empty(),
             // Either it was written a moment ago, after the frame that belongs here, or that frame is broken.
-            let mut again = FrameReader::open(self, name, FileKind::Segment)?;
-            again.link = end;
-            again.next_frame()?.is_some_and(|(header, _)| header.kind == FrameKind::Changes)
-        } else {
-            if reader.leftover_bytes()? > FRAME_HEADER_BYTES {
-                unfinished = Some(format!("{} at offset {}", self.path(name), end.offset));
+            _ if reader.find_header(end.offset + 1)?.is_some() => {
+                let mut again = FrameReader::open(self, name, FileKind::Segment)?;
+                again.link = end;
+                again.next_frame()?.is_some_and(|(header, _)| header.kind == FrameKind::Changes)
             }
-            true
+            Some((_, payload_bytes)) => payload_bytes == 0,
+            None => {
+                let is_torn = reader.leftover_bytes()? > 0;
+                unfinished = is_torn.then(|| format!("{} at offset {}", self.path(name), end.offset));
+                true
+            }
         };
         if is_harmless {
-            self.open(name, Mode::Write)?.truncate(end.offset)?;
+            freeze(&*self.open(name, Mode::Write)?, end)?;
         }
         Ok(unfinished)
     }
+}
+
+/// Ends a file with the header at `end` as it is now, since that may be all that shows earlier damage.
+/// A seal there is new, and leads to a segment that is not held.
+fn freeze(file: &dyn DiskFile, end: Link) -> io::Result<()> {
+    let mut bytes = vec![0; FRAME_HEADER_BYTES.min(file.size()?.saturating_sub(end.offset) as usize)];
+    file.read(&mut bytes, end.offset)?;
+    if bytes.first_chunk().and_then(|bytes| end.header(bytes)).is_some_and(|it| it.kind == FrameKind::Seal) {
+        bytes.fill(0);
+    }
+    file.write(&[&bytes], end.offset)?;
+    file.truncate(end.offset + bytes.len() as u64)
 }
 
 impl Disk for View {
