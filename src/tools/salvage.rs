@@ -93,7 +93,10 @@ impl Salvager<'_, '_> {
             return Ok(logged);
         } else if self.losses > 0 {
             let (mut held, mut added) = (HashSet::new(), 0);
-            each_change(&state, |record| Ok(held.extend(record.body.map(|body| body.address()))))?;
+            each_change(&state, |record| {
+                held.extend(record.body.map(|body| body.address()));
+                Ok(())
+            })?;
             each_change(&logged, |record| {
                 if record.body.is_some_and(|body| !held.contains(&body.address())) {
                     state.apply(record);

@@ -228,7 +228,8 @@ fn swapped_segments_are_put_back_and_a_strangers_is_left_out() {
 
 #[test]
 fn a_ruined_snapshot_is_made_up_from_the_log() {
-    let ruins: [(fn(&mut Vec<u8>), usize); 3] = [
+    type Ruin = fn(&mut Vec<u8>);
+    let ruins: [(Ruin, usize); 3] = [
         (|bytes| bytes[150..300].fill(0), 40),
         (|bytes| bytes.truncate(200), 40),
         (|bytes| bytes.fill(7), 0),
