@@ -8,6 +8,7 @@
 //! | `reactor` | the event loop: sockets, signals and clocks |
 //! | [`engine`] | runs handlers, and holds replies until the log is safe |
 //! | [`journal`] | the log, snapshots and recovery |
+//! | `cluster` | replication and forwarding between nodes |
 //! | [`tools`] | dump, restore, check and repair |
 //!
 //! The engine and the journal are public so that they can be run on a simulated network and disk.
@@ -18,8 +19,14 @@ pub mod suggest;
 pub mod tools;
 
 mod cli;
+mod cluster;
 mod reactor;
 
 pub use cli::{Arguments, Flag, run};
 pub use hopperq_router as router;
 pub use hopperq_router::host::Structures;
+
+/// Unpredictable, and different each time.
+fn random() -> u64 {
+    std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ())
+}

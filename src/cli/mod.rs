@@ -1,6 +1,7 @@
 //! The command line that every server built on this library gets.
 
 mod arguments;
+mod cluster;
 mod commands;
 mod serve;
 
@@ -10,6 +11,7 @@ use std::process::ExitCode;
 use hopperq_router::Handler;
 use hopperq_router::host::Structures;
 
+use crate::cluster::Roster;
 use crate::suggest;
 pub use arguments::{Arguments, Flag};
 use commands::{COMMANDS, Command};
@@ -69,6 +71,7 @@ fn dispatch<H: Handler>(
     }
 
     let (structures, handler) = build(&arguments)?;
+    let structures = structures.with(Roster::default());
     match command {
         Some(command) => (command.run)(&serve::data_directory(&arguments)?, &arguments, structures)
             .map_err(|error| error.to_string()),

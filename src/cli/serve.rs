@@ -1,6 +1,5 @@
 //! Putting a server together from its options.
 
-use std::hash::{BuildHasher, RandomState};
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
@@ -13,10 +12,12 @@ use hopperq_router::host::{Store, Structures};
 use hopperq_router::units::{parse_positive_duration, parse_size};
 
 use super::arguments::{Arguments, Flag, environment};
-use crate::engine::{Engine, Limits};
+use crate::cluster::{self, Forwarding, Start};
+use crate::engine::{Clock, Engine, Limits};
 use crate::journal::disk::Directory;
 use crate::journal::{self, Journal};
-use crate::reactor::{Certificate, Reactor, Transport, wall_clock};
+use crate::random;
+use crate::reactor::{Certificate, Reactor, Stream, Transport, wall_clock};
 
 pub const FLAGS: &[Flag] = &[
     Flag { name: "bind", value: "ADDR", help: "IP addresses to listen on (127.0.0.1 and ::1)" },
@@ -27,6 +28,9 @@ pub const FLAGS: &[Flag] = &[
     Flag { name: "tls-cert", value: "FILE", help: "a PEM chain: --port then speaks TLS; reread on SIGHUP" },
     Flag { name: "tls-key", value: "FILE", help: "its PEM private key" },
     Flag { name: "tls-port", value: "N", help: "speak TLS here, and leave --port plain" },
+    Flag { name: "cluster-port", value: "N", help: "be in a cluster; needs HOPPERQ_CLUSTER_SECRET" },
+    Flag { name: "join", value: "HOST:PORT", help: "the --cluster-port of any member" },
+    Flag { name: "advertise", value: "HOST[:PORT]", help: "where the other nodes reach this one" },
     Flag { name: "snapshot-every", value: "N", help: "also take a snapshot every N transactions" },
     Flag { name: "max-message", value: "SIZE", help: "the largest body (1MiB)" },
     Flag { name: "max-connections", value: "N", help: "(100000)" },
@@ -54,19 +58,39 @@ pub fn serve<H: Handler>(arguments: &Arguments, structures: Structures, handler:
     store.tokens = tokens;
     let path = data_directory(arguments)?;
     crate::tools::replace::refuse_unfinished(&path)?;
-    let journal = Directory::create(&path)
-        .and_then(|directory| Journal::open(Arc::new(directory), config, &mut store, random()))
-        .map_err(|error| match error.kind() {
-            ErrorKind::InvalidData | ErrorKind::Unsupported => error.to_string(),
-            _ => format!(
-                "cannot use the data directory {}: {error}; choose another with --data-dir",
-                path.display()
-            ),
-        })?;
-    let mut engine = Engine::new(store, journal, handler, limits, wall_clock());
+    let start = super::cluster::options(arguments)?.map(|options| Start::new(options, &path)).transpose()?;
+    let unusable = |error: io::Error| match error.kind() {
+        ErrorKind::InvalidData | ErrorKind::Unsupported => error.to_string(),
+        _ => format!(
+            "cannot use the data directory {}: {error}; choose another with --data-dir",
+            path.display()
+        ),
+    };
+    let disk = Arc::new(Directory::create(&path).map_err(unusable)?);
 
+    if let Some(start) = start {
+        reactor.spare_descriptors(cluster::DESCRIPTORS);
+        let (journal, mut driver) =
+            start.run(path.clone(), disk, config, &mut store, Arc::new(reactor.bell())).map_err(unusable)?;
+        let engine = Engine::new(store, journal, Forwarding::new(handler), limits, wall_clock());
+        run(reactor, engine, |engine, clock| driver.turn(engine, clock), &listening, arguments)
+    } else {
+        cluster::refuse_member(&path)?;
+        let journal = Journal::open(disk, config, &mut store, random()).map_err(unusable)?;
+        let engine = Engine::new(store, journal, handler, limits, wall_clock());
+        run(reactor, engine, Engine::turn, &listening, arguments)
+    }
+}
+
+fn run<H: Handler>(
+    reactor: Reactor,
+    mut engine: Engine<H, Stream>,
+    turn: impl FnMut(&mut Engine<H, Stream>, Clock) -> io::Result<()>,
+    listening: &[String],
+    arguments: &Arguments,
+) -> Result<(), String> {
     listening.iter().for_each(|line| log::info!("{line}"));
-    let served = reactor.run(&mut engine, |engine| match self::tokens(arguments) {
+    let served = reactor.run(&mut engine, turn, |engine| match tokens(arguments) {
         Ok(tokens) => {
             engine.set_tokens(tokens);
             log::info!("reloaded");
@@ -135,8 +159,6 @@ fn bind(
     option: &str,
     transport: Transport,
 ) -> Result<Vec<SocketAddr>, String> {
-    let parse_port =
-        |text: &str| text.trim().parse().map_err(|_| format!("{text:?} is not a port from 0 to 65535"));
     let asked_port = arguments.parsed(option, parse_port)?.unwrap_or(3443);
     let given = arguments.bind_addresses()?;
     let loopback = [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()];
@@ -158,6 +180,10 @@ fn bind(
         }
     }
     Ok(bound)
+}
+
+pub fn parse_port(text: &str) -> Result<u16, String> {
+    text.trim().parse().map_err(|_| format!("{text:?} is not a port from 0 to 65535"))
 }
 
 fn is_in_use(error: &io::Error) -> bool {
@@ -213,8 +239,4 @@ fn size_within(text: &str, allowed: std::ops::RangeInclusive<u64>) -> Result<u64
         size if size > *allowed.end() => Err(format!("it can be at most {} bytes", allowed.end())),
         size => Ok(size),
     }
-}
-
-pub fn random() -> u64 {
-    RandomState::new().hash_one(())
 }

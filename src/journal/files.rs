@@ -44,6 +44,11 @@ pub fn is_body_file(name: &str) -> bool {
     segment_address(name).is_some() || parse_pack_name(name).is_some()
 }
 
+/// Whether a file of this name holds a part of the state.
+pub fn is_state_file(name: &str) -> bool {
+    name == SNAPSHOT || is_body_file(name)
+}
+
 /// The last frame of a snapshot.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Manifest {

@@ -8,6 +8,7 @@ pub mod frame;
 pub(crate) mod bodies;
 mod compaction;
 pub(crate) mod files;
+pub(crate) mod history;
 pub(crate) mod reader;
 pub(crate) mod recovery;
 mod replication;

@@ -68,6 +68,15 @@ impl FrameReader {
         Ok(self.bytes(start, length)?.map(|payload| (header, payload)))
     }
 
+    /// Goes on after the frame that starts at `offset`, without reading its payload.
+    pub fn skip_frame_at(&mut self, offset: u64) -> io::Result<()> {
+        let link = self.link.at(offset);
+        let header =
+            self.header_at(link)?.ok_or_else(|| self.damage(offset, "a frame fails its checksum"))?;
+        self.link = link.after(&header);
+        Ok(())
+    }
+
     /// The first sound header at or after `offset`, with its place. Its payload is not checked.
     pub fn find_header(&mut self, offset: u64) -> io::Result<Option<(FrameHeader, Link)>> {
         for link in (offset..self.size).map({

@@ -51,6 +51,11 @@ impl Journal {
         self.stamp
     }
 
+    /// Where the log ends.
+    pub fn address(&self) -> u64 {
+        self.address
+    }
+
     /// The last frame that the snapshot covers, and the address after it.
     pub fn snapshot_end(&self) -> (Stamp, u64) {
         (self.space.last_snapshot.stamp, self.space.last_snapshot.address)

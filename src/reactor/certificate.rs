@@ -29,12 +29,15 @@ impl Certificate {
     }
 }
 
+pub fn crypto() -> Arc<rustls::crypto::CryptoProvider> {
+    #[allow(deprecated, reason = "ring has no post-quantum key exchange")]
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
 fn config(chain_path: &str, key_path: &str) -> Result<Arc<ServerConfig>, String> {
     let chain = read::<CertificateDer<'_>>("tls-cert", chain_path, "certificate")?;
     let key = read::<PrivateKeyDer<'_>>("tls-key", key_path, "private key without a passphrase")?.remove(0);
-    #[allow(deprecated, reason = "ring has no post-quantum key exchange")]
-    let provider = rustls::crypto::ring::default_provider();
-    let config = ServerConfig::builder_with_provider(provider.into())
+    let config = ServerConfig::builder_with_provider(crypto())
         .with_safe_default_protocol_versions()
         .expect("ring supports the default versions")
         .with_no_client_auth()

@@ -20,13 +20,14 @@ use signal_hook_mio::v1_0::Signals;
 
 use crate::engine::{Clock, Engine, Readiness};
 use crate::journal;
-pub use certificate::Certificate;
+pub use certificate::{Certificate, crypto};
 use socket::Tcp;
+pub use socket::watch_peer;
 pub use stream::Stream;
 use tls::Tls;
 
 /// Connections' tokens are their slots, so these count down from the other end.
-const DISK: Token = Token(usize::MAX);
+const BELL: Token = Token(usize::MAX);
 const SIGNALS: Token = Token(usize::MAX - 1);
 const LISTENERS: Token = Token(usize::MAX - 2);
 
@@ -37,6 +38,7 @@ const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 pub struct Reactor {
     poll: Poll,
+    waker: Arc<Waker>,
     signals: Signals,
     listeners: Vec<(TcpListener, Transport)>,
     certificate: Option<Certificate>,
@@ -69,7 +71,8 @@ impl Reactor {
         let descriptors = allowed.saturating_sub(OWN_DESCRIPTORS + journal::DESCRIPTORS).max(1);
         let (poll, mut signals) = (Poll::new()?, Signals::new([SIGTERM, SIGINT, SIGHUP])?);
         poll.registry().register(&mut signals, SIGNALS, Interest::READABLE)?;
-        Ok(Reactor { poll, signals, listeners: Vec::new(), certificate, peer_timeout, descriptors })
+        let waker = Arc::new(Waker::new(poll.registry(), BELL)?);
+        Ok(Reactor { poll, waker, signals, listeners: Vec::new(), certificate, peer_timeout, descriptors })
     }
 
     /// Gives the address that was bound, which tells the port if 0 was asked for.
@@ -81,14 +84,25 @@ impl Reactor {
         bound
     }
 
-    /// Serves until SIGTERM or SIGINT, calling `reload` on SIGHUP.
+    /// Something for other threads to call, so that the engine gets a turn.
+    pub fn bell(&self) -> impl Fn() + Clone + Send + Sync + use<> {
+        let waker = Arc::clone(&self.waker);
+        move || waker.wake().expect("the waker keeps its descriptor")
+    }
+
+    /// Leaves this many more descriptors to others.
+    pub fn spare_descriptors(&mut self, count: usize) {
+        self.descriptors = self.descriptors.saturating_sub(count).max(1);
+    }
+
+    /// Serves until SIGTERM or SIGINT, calling `reload` on SIGHUP. `turn` must give the engine its turn.
     pub fn run<H: Handler>(
         mut self,
         engine: &mut Engine<H, Stream>,
+        mut turn: impl FnMut(&mut Engine<H, Stream>, Clock) -> io::Result<()>,
         mut reload: impl FnMut(&mut Engine<H, Stream>),
     ) -> io::Result<()> {
-        let waker = Arc::new(Waker::new(self.poll.registry(), DISK)?);
-        engine.journal.spawn(move || waker.wake().expect("the poller outlives the disk threads"))?;
+        engine.journal.spawn(self.bell())?;
         let (started, mut events, mut backlog) =
             (Instant::now(), Events::with_capacity(1024), Backlog::Pending);
         loop {
@@ -96,7 +110,7 @@ impl Reactor {
                 engine.publish_figures();
                 publish_process_figures(&mut engine.store.figures, started);
             }
-            engine.turn(Clock { elapsed: started.elapsed(), wall: wall_clock() })?;
+            turn(engine, Clock { elapsed: started.elapsed(), wall: wall_clock() })?;
             if engine.store.stopping && engine.connections() == 0 {
                 return engine.close();
             }
@@ -111,7 +125,7 @@ impl Reactor {
             }
             for event in &events {
                 match event.token() {
-                    DISK => {}
+                    BELL => {}
                     LISTENERS => backlog = Backlog::Pending,
                     SIGNALS => self.follow_signals(engine, &mut reload),
                     Token(slot) => engine.ready(slot, readiness(event)),

@@ -2,7 +2,7 @@
 
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, SocketAddr};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::time::Duration;
 
 use mio::net::{TcpListener, TcpStream};
@@ -14,17 +14,17 @@ use crate::engine::Socket;
 pub fn listen(address: SocketAddr, peer_timeout: Duration) -> io::Result<TcpListener> {
     let listener = TcpListener::bind(address)?;
     rustix::net::listen(&listener, i32::MAX)?; // The kernel lowers it to its own limit.
-    sockopt::set_tcp_nodelay(&listener, true)?;
-    // A peer that vanishes without a packet is found by unanswered data, or while it waits, by probes.
-    sockopt::set_tcp_user_timeout(
-        &listener,
-        u32::try_from(peer_timeout.as_millis()).unwrap_or(u32::MAX).min(i32::MAX as u32),
-    )?;
-    let probe_every = (peer_timeout / 2).clamp(Duration::from_secs(1), Duration::from_secs(3600));
-    sockopt::set_socket_keepalive(&listener, true)?;
-    sockopt::set_tcp_keepidle(&listener, probe_every)?;
-    sockopt::set_tcp_keepintvl(&listener, (probe_every / 3).max(Duration::from_secs(1)))?;
-    Ok(listener)
+    watch_peer(&listener, peer_timeout).map(|()| listener)
+}
+
+/// A peer that vanishes without a packet is found by unanswered data, or while it waits, by probes.
+pub fn watch_peer(socket: &impl AsFd, timeout: Duration) -> io::Result<()> {
+    sockopt::set_tcp_nodelay(socket, true)?;
+    sockopt::set_tcp_user_timeout(socket, timeout.as_millis().min(i32::MAX as u128) as u32)?;
+    let probe_every = (timeout / 2).clamp(Duration::from_secs(1), Duration::from_secs(3600));
+    sockopt::set_socket_keepalive(socket, true)?;
+    sockopt::set_tcp_keepidle(socket, probe_every)?;
+    Ok(sockopt::set_tcp_keepintvl(socket, (probe_every / 3).max(Duration::from_secs(1)))?)
 }
 
 pub struct Tcp(pub TcpStream);

@@ -1,15 +1,17 @@
-//! A client's socket, with or without TLS.
+//! A client's socket: plain, with TLS, or on another node.
 
 use std::io::{self, Read, Write};
 
 use super::socket::Tcp;
 use super::tls::Tls;
+use crate::cluster::Twin;
 use crate::engine::Socket;
 
 pub enum Stream {
     Plain(Tcp),
     /// Boxed, so that plain connections stay small.
     Tls(Box<Tls>),
+    Twin(Box<Twin>),
 }
 
 macro_rules! either {
@@ -17,6 +19,7 @@ macro_rules! either {
         match $stream {
             Stream::Plain(tcp) => tcp.$($call)+,
             Stream::Tls(tls) => tls.$($call)+,
+            Stream::Twin(twin) => twin.$($call)+,
         }
     };
 }

@@ -1,6 +1,5 @@
 //! Writing a state into a new journal, one change at a time.
 
-use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::sync::Arc;
 
@@ -24,7 +23,7 @@ impl Builder {
         let mut store = Store::new(empty, 0);
         // A server that is stopping takes no snapshot unless it is asked to.
         (store.ledger.now, store.stopping) = (time, true);
-        let journal = Journal::open(disk, Config::default(), &mut store, RandomState::new().hash_one(()))?;
+        let journal = Journal::open(disk, Config::default(), &mut store, crate::random())?;
         Ok(Builder { store, journal })
     }
 

@@ -34,8 +34,8 @@ pub use dump::dump;
 pub use examine::{Examination, Finding, examine};
 pub use restore::{Checks, restore};
 
-/// The structure that lists a cluster's members. What these tools make is a single node's data.
-const MEMBERSHIP: &str = "cluster";
+/// What these tools make is a single node's data.
+const MEMBERSHIP: &str = <crate::cluster::Roster as hopperq_router::Structure>::NAME;
 
 /// Calls `visit` with each change that rebuilds the state, until it fails. Gives their number.
 fn each_change(state: &Structures, visit: impl FnMut(Record<'_>) -> io::Result<()>) -> io::Result<u64> {

@@ -137,7 +137,7 @@ impl Store {
         self.stand_in.insert(Box::new(T::default())).downcast_mut().expect("just made")
     }
 
-    pub(crate) fn get<S: Structure>(&self) -> Result<&S> {
+    pub fn get<S: Structure>(&self) -> Result<&S> {
         let found = self.structures.0.iter().find_map(|structure| (&**structure as &dyn Any).downcast_ref());
         found.ok_or_else(missing::<S>)
     }

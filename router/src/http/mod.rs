@@ -3,6 +3,7 @@
 mod bloom;
 mod call;
 mod chunks;
+mod cluster;
 mod dashboard;
 mod follower;
 mod guard;

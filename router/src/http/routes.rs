@@ -4,7 +4,7 @@ use super::follower::Follower;
 use super::head::{Head, split};
 use super::reply::{OK, Reply, TEXT, header};
 use super::request::{decoded, pairs, segments};
-use super::{Config, Outcome, Request, bloom, call, dashboard, guard, items, queue, report, stream};
+use super::{Config, Outcome, Request, bloom, call, cluster, dashboard, guard, items, queue, report, stream};
 use crate::access::Right;
 use crate::{Code, Context, Options, Result};
 
@@ -77,6 +77,8 @@ pub const ROUTES: &[Route] = {
         reads(Queues, &["queues"], queue::names),
         reads(Reports, &["metrics"], report::metrics),
         reads(Reports, &["stats"], report::stats),
+        reads(Reports, &["cluster"], cluster::show),
+        changes(Reports, &["DELETE"], &["cluster", "*"], cluster::remove),
         uploads(Streams, &["POST"], &["stream", "*"], Push, stream::post),
         reads(Streams, &["stream", "*"], stream::read),
         changes(Streams, &["GET"], &["stream", "*", "push"], stream::post),

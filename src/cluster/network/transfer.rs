@@ -1,0 +1,74 @@
+//! Copying the whole state to a member that is new or far behind, file by file and in bounded memory.
+
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use openraft::alias::SnapshotOf;
+use openraft::raft::SnapshotResponse;
+use tokio::fs::{self, File};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, BufWriter};
+
+use super::wire::{self, Connection, Request};
+use crate::cluster::storage::{self, Copy};
+use crate::cluster::{Types, Vote};
+use crate::journal::disk::Directory;
+use crate::journal::files::{SNAPSHOT, is_state_file};
+use crate::journal::history;
+
+const PIECE_BYTES: usize = 256 << 10;
+
+pub async fn send(
+    connection: &mut Connection,
+    vote: Vote,
+    snapshot: SnapshotOf<Types, Copy>,
+) -> io::Result<SnapshotResponse<Types>> {
+    let Copy { directory, end } = snapshot.snapshot;
+    // The other files never change, but a new snapshot takes the old one's name.
+    let mut held = File::open(directory.join(SNAPSHOT)).await?;
+    let disk = Directory::unlocked(&directory)?;
+    let files = tokio::task::spawn_blocking(move || history::files_up_to(&disk, end)).await??;
+    if held.metadata().await?.ino() != fs::metadata(directory.join(SNAPSHOT)).await?.ino() {
+        return Err(io::Error::other("a later snapshot has been taken"));
+    }
+    wire::send(connection, &Request::Snapshot(vote, snapshot.meta, files.clone())).await?;
+    for (name, bytes) in files {
+        match name.as_str() {
+            SNAPSHOT => copy(&mut held, connection, bytes).await?,
+            _ => copy(&mut File::open(directory.join(name)).await?, connection, bytes).await?,
+        }
+    }
+    wire::receive(connection).await
+}
+
+/// Gives the directory that holds the files, which are synced.
+pub async fn receive(
+    connection: &mut Connection,
+    directory: &Path,
+    files: Vec<(String, u64)>,
+) -> io::Result<PathBuf> {
+    let incoming = storage::incoming(directory)?;
+    for (name, bytes) in files {
+        if !is_state_file(&name) {
+            return Err(io::Error::other(format!("{name:?} is not one of a journal's files")));
+        }
+        let mut file =
+            File::options().write(true).create_new(true).mode(0o600).open(incoming.join(name)).await?;
+        copy(connection, &mut file, bytes).await?;
+        file.sync_data().await?;
+    }
+    Ok(incoming)
+}
+
+async fn copy(
+    source: &mut (impl AsyncRead + Unpin),
+    target: &mut (impl AsyncWrite + Unpin),
+    bytes: u64,
+) -> io::Result<()> {
+    let mut source = BufReader::with_capacity(PIECE_BYTES, source.take(bytes));
+    let mut target = BufWriter::with_capacity(PIECE_BYTES, target);
+    if tokio::io::copy_buf(&mut source, &mut target).await? < bytes {
+        return Err(io::ErrorKind::UnexpectedEof.into());
+    }
+    target.flush().await
+}
