@@ -7,6 +7,7 @@ mod backup;
 mod bloom;
 mod client;
 mod clock;
+mod cluster;
 mod cmd;
 mod growth;
 mod handoff;

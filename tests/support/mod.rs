@@ -2,6 +2,8 @@
 #![allow(dead_code, unused_imports)] // Each test program uses a different part.
 
 mod authority;
+pub mod cluster;
+pub mod history;
 pub mod tools;
 
 mod server;

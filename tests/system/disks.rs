@@ -11,7 +11,7 @@ use tempfile::TempDir;
 
 use crate::support::{Server, Wire, eventually, hopperq, succeed};
 
-struct Mount(TempDir);
+pub struct Mount(TempDir);
 
 impl Mount {
     fn new(kind: &str, options: &str, source: impl AsRef<Path>) -> Mount {
@@ -20,6 +20,15 @@ impl Mount {
             Command::new("mount").args(["-t", kind, "-o", options]).args([source.as_ref(), point.path()]),
         );
         Mount(point)
+    }
+
+    /// The file system in an image. It writes what was not synced only after minutes.
+    pub fn image(image: &Path) -> Mount {
+        Mount::new("ext4", "loop,commit=600", image)
+    }
+
+    pub fn path(&self) -> &Path {
+        self.0.path()
     }
 
     fn serve(&self, arguments: &[&str]) -> Server {
@@ -34,6 +43,13 @@ impl Drop for Mount {
     fn drop(&mut self) {
         _ = Command::new("umount").arg("--lazy").arg(self.0.path()).status();
     }
+}
+
+pub fn make_image(image: &Path, bytes: u64) {
+    File::create(image).unwrap().set_len(bytes).unwrap();
+    succeed(
+        Command::new("mkfs.ext4").args(["-q", "-E", "lazy_itable_init=0,lazy_journal_init=0"]).arg(image),
+    );
 }
 
 /// Pushes numbered messages until they are refused, and gives those that were taken.
@@ -87,7 +103,7 @@ fn a_backlog_drains_from_a_disk_that_another_program_has_filled() {
     let bodies: Vec<_> = (0..20_000).map(|number| number.to_string()).collect();
     let pushes: String = bodies.iter().map(|body| format!("PUSH {body}\n")).collect();
     assert!(server.exchange(pushes) == "ACK\n".repeat(bodies.len()));
-    let filler = mount.0.path().join("filler");
+    let filler = mount.path().join("filler");
     fs::write(&filler, vec![1; 4 << 20]).unwrap_err();
     eventually("the server notices", || server.http("GET", "/health", "").status == 503);
 
@@ -140,14 +156,11 @@ fn a_power_cut_loses_nothing_that_was_acknowledged() {
     const CLIENTS: usize = 4;
     let (images, progress) = (TempDir::new().unwrap(), AtomicUsize::new(0));
     let image = |round: usize| images.path().join(round.to_string());
-    File::create(image(0)).unwrap().set_len(16 << 20).unwrap();
-    succeed(
-        Command::new("mkfs.ext4").args(["-q", "-E", "lazy_itable_init=0,lazy_journal_init=0"]).arg(image(0)),
-    );
+    make_image(&image(0), 16 << 20);
     let (mut owed, mut delivered, mut has_lost_unsynced) = (BTreeSet::new(), BTreeSet::new(), false);
     for round in 0..5 {
-        let mount = Mount::new("ext4", "loop,commit=600", image(round));
-        let unsynced = mount.0.path().join("unsynced");
+        let mount = Mount::image(&image(round));
+        let unsynced = mount.path().join("unsynced");
         has_lost_unsynced |= round > 0 && fs::read(&unsynced).ok() != Some(vec![round as u8]);
         let mut server = mount.serve(&["--max-disk", "2MiB"]);
         let held = pop(&server, owed.len() + CLIENTS + 1);

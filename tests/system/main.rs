@@ -5,6 +5,7 @@ mod support;
 
 mod browser;
 mod clocks;
+mod cluster;
 mod dashboard;
 mod descriptors;
 mod disks;

@@ -1,0 +1,163 @@
+//! Founding, joining and leaving.
+
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
+
+use crate::support::cluster::{Cluster, SECRET, node};
+use crate::support::history::under_load;
+use crate::support::tools::{bodies, files, tool};
+use crate::support::{Server, eventually, hopperq, refusal};
+
+fn remove(cluster: &Cluster, through: usize, id: u64) -> u16 {
+    cluster.nodes[through].http("DELETE", &format!("/cluster/{id}"), "").status
+}
+
+#[test]
+fn a_single_node_founds_a_cluster_with_its_data_and_can_then_leave_it() {
+    let mut founder = node(hopperq, &[]);
+    let arguments = std::mem::take(&mut founder.arguments);
+    founder.restart();
+    assert_eq!(founder.http("GET", "/cluster", "").status, 404);
+    founder.exchange("PUSH saved\nSAVE\nPUSH logged\nBLOOM_ADD seen\n");
+    founder.arguments = arguments;
+    let mut cluster = Cluster::default();
+    cluster.add(founder);
+    assert_eq!(remove(&cluster, 0, cluster.id(0)), 503, "the last one stays");
+    (0..3).for_each(|_| cluster.add(node(hopperq, &[])));
+
+    // The first is the leader, and then one that is down.
+    for is_down in [false, true] {
+        let leader = cluster.settle();
+        let leaver = if is_down { (leader + 1) % 3 } else { leader };
+        let (id, mut left) = (cluster.id(leaver), cluster.forget(leaver));
+        if is_down {
+            left.kill();
+        }
+        assert_eq!(remove(&cluster, 0, id), 200);
+        if is_down {
+            left.arguments = vec!["--join".into(), cluster.cluster_address(0)];
+            assert!(refusal(&mut left.command()).contains("was removed"));
+        } else {
+            assert!(left.wait().success() && left.log().contains("has been removed"));
+        }
+        cluster.settle();
+        assert_eq!(remove(&cluster, 0, id), 404);
+    }
+    cluster.nodes.iter_mut().for_each(Server::stop);
+    cluster.nodes.iter_mut().for_each(Server::restart);
+    assert_eq!(cluster.nodes[0].exchange("POP\nPEEK\nBLOOM_CHECK seen\n"), "saved\nlogged\n1\n");
+
+    cluster.assert_converged();
+    let member = &mut cluster.nodes[0];
+    member.arguments.clear();
+    assert!(refusal(&mut member.command()).contains("belongs to a cluster"));
+    let (dump, mut single) = (tool("dump", &member.data_dir, "").ok(), Server::prepare(hopperq, &[]));
+    assert_eq!(bodies(&dump), ["logged"]);
+    tool("restore", &single.data_dir, dump);
+    single.restart();
+    assert_eq!(single.exchange("POP\n"), "logged\n");
+}
+
+#[test]
+fn a_wiped_node_replaces_its_old_self_under_load() {
+    let mut cluster = Cluster::start(3, &["--max-disk", "32MiB"]);
+    under_load(&mut cluster, |cluster, load| {
+        let (old_id, address) = (cluster.id(2), cluster.cluster_address(2));
+        let wiped = &mut cluster.nodes[2];
+        wiped.kill();
+        std::fs::remove_dir_all(&wiped.data_dir).unwrap();
+        wiped.arguments.extend(["--cluster-port".into(), address.rsplit(':').next().unwrap().into()]);
+        wiped.restart();
+        load.await_progress(&[2]);
+        assert_ne!(cluster.id(2), old_id);
+    });
+    cluster.assert_converged();
+}
+
+#[test]
+fn a_member_can_move_to_another_address() {
+    let mut cluster = Cluster::start(3, &[]);
+    cluster.nodes[0].arguments.extend(["--bind".into(), "127.0.0.2".into()]);
+    cluster.nodes[0].restart();
+    cluster.addresses[0].set_ip([127, 0, 0, 2].into());
+    eventually("the others learn of it", || {
+        cluster.view(1).to_string().contains(&cluster.cluster_address(0))
+    });
+    cluster.settle();
+    assert_eq!(cluster.connect(0).ask("PUSH here"), "ACK");
+}
+
+#[test]
+fn a_join_that_cannot_work_names_the_cause_and_changes_nothing() {
+    let (cluster, mut other) = (Cluster::start(1, &[]), Cluster::start(1, &[]));
+    let (door, view) = (cluster.cluster_address(0), cluster.view(0));
+    let closed = TcpListener::bind("127.0.0.3:0").unwrap().local_addr().unwrap().to_string();
+    let newcomer = node(hopperq, &[]);
+    let join = |server: &Server, address: &str, secret: &str| {
+        refusal(server.command().args(["--join", address]).env("HOPPERQ_CLUSTER_SECRET", secret))
+    };
+    for (address, secret, cause) in [
+        (door.as_str(), "another secret", "different secret"),
+        (&door, "", "needs HOPPERQ_CLUSTER_SECRET"),
+        (&closed, SECRET, "cannot be reached"),
+        (&cluster.addresses[0].to_string(), SECRET, "--cluster-port"),
+        ("127.0.0.1", SECRET, "has no port"),
+    ] {
+        let said = join(&newcomer, address, secret);
+        assert!(said.contains(cause) && said.lines().count() == 1, "{said}");
+        assert!(!newcomer.data_dir.exists());
+    }
+    assert!(
+        refusal(newcomer.command().args(["--join", &door, "--advertise", &closed])).contains("--advertise")
+    );
+
+    let stranger = &mut other.nodes[0];
+    stranger.exchange("PUSH mine\n");
+    stranger.stop();
+    let before = files(&stranger.data_dir);
+    assert!(join(stranger, &door, SECRET).contains("another cluster"));
+    assert!(files(&stranger.data_dir) == before);
+
+    let mut single = Server::start();
+    single.exchange("PUSH mine\n");
+    single.stop();
+    assert!(join(&single, &door, SECRET).contains("holds data"));
+    single.restart();
+    assert_eq!(single.exchange("POP\n"), "mine\n");
+    assert_eq!(cluster.view(0), view);
+}
+
+#[test]
+fn neither_the_secret_nor_a_message_crosses_the_wire_in_the_clear() {
+    let mut cluster = Cluster::start(1, &[]);
+    cluster.nodes[0].exchange("PUSH confidential one\n");
+    let (tap, port) = (
+        TcpListener::bind("127.0.0.4:0").unwrap(),
+        TcpListener::bind("127.0.0.5:0").unwrap().local_addr().unwrap(),
+    );
+    let (advertised, heard) =
+        (tap.local_addr().unwrap().to_string(), std::sync::Arc::new(std::sync::Mutex::new(Vec::new())));
+    let record = heard.clone();
+    std::thread::spawn(move || {
+        for (near, far) in
+            tap.incoming().filter_map(|near| Some((near.ok()?, TcpStream::connect(port).ok()?)))
+        {
+            for (mut from, mut to) in [(near.try_clone().unwrap(), far.try_clone().unwrap()), (far, near)] {
+                let (record, mut buffer) = (record.clone(), [0; 4096]);
+                std::thread::spawn(move || {
+                    while let Ok(count @ 1..) = from.read(&mut buffer) {
+                        record.lock().unwrap().extend_from_slice(&buffer[..count]);
+                        _ = to.write_all(&buffer[..count]);
+                    }
+                });
+            }
+        }
+    });
+    let arguments =
+        ["--bind", "127.0.0.5", "--cluster-port", &port.port().to_string(), "--advertise", &advertised];
+    cluster.add_at(node(hopperq, &arguments), port.ip());
+    cluster.settle();
+    assert_eq!(cluster.connect(1).ask("PUSH confidential two"), "ACK");
+    let heard = String::from_utf8_lossy(&heard.lock().unwrap()).into_owned();
+    assert!(heard.len() > 3000 && !heard.contains("confidential") && !heard.contains(SECRET));
+}
