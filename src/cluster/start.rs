@@ -153,7 +153,7 @@ impl Start {
         }
 
         let addresses = stored.history.last().map(|members| members.addresses.clone()).unwrap_or_default();
-        let contacts: Vec<_> = join.into_iter().chain(addresses.values().cloned()).collect();
+        let mut contacts: Vec<_> = join.into_iter().chain(addresses.values().cloned()).collect();
         match address.filter(|address| addresses.get(&dialer.id) != Some(address)) {
             Some(address) if addresses.is_empty() => {
                 let admitted =
@@ -164,6 +164,8 @@ impl Start {
             }
             Some(address) => {
                 let dialer = Arc::clone(&dialer);
+                // This node may be the next leader itself.
+                contacts.push(address.clone());
                 runtime.spawn(async move {
                     let moved = seek_admission(&dialer, &contacts, address, Duration::MAX).await;
                     moved.unwrap_or_else(|fault| log::error!("cannot change this node's address: {fault}"));

@@ -137,7 +137,8 @@ impl Steward {
 
     async fn review_reign(&mut self) -> Result<(), Fatal> {
         let metrics = self.metrics();
-        let is_heard = metrics.last_quorum_acked.is_some_and(|time| time.into_inner().elapsed() < ISOLATION);
+        let is_heard = metrics.membership_config.voter_ids().eq([self.dialer.id])
+            || metrics.last_quorum_acked.is_some_and(|time| time.into_inner().elapsed() < ISOLATION);
         let term = (metrics.state.is_leader() && is_heard).then_some(metrics.current_term);
         if self.log.reign().is_some_and(|reign| Some(reign.term) != term) {
             self.log.end_reign();

@@ -38,8 +38,9 @@ impl<H: Handler, S: Socket> Engine<H, S> {
         self.rouse_all();
     }
 
-    pub fn socket(&mut self, id: ConnectionId) -> Option<&mut S> {
-        self.slot_of(id).map(|slot| &mut self.connections[slot].socket)
+    pub fn connection(&mut self, id: ConnectionId) -> Option<(&mut H, &mut S)> {
+        let slot = self.slot_of(id)?;
+        self.connections.get_mut(slot).map(|it| (&mut it.handler, &mut it.socket))
     }
 
     pub(super) fn is_leading(&self) -> bool {

@@ -39,6 +39,8 @@ pub enum ToTwin {
     /// With the requests that were answered before, to be run again for their effect on the handler.
     Open(Bytes),
     Input(Bytes),
+    /// The client has closed its side, so waits must end, but some of its requests are still to come.
+    Left,
     EndOfInput,
     /// The output has reached the client up to this position.
     Arrived(u64),

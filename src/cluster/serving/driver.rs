@@ -186,7 +186,7 @@ impl Driver {
                     let socket = Stream::Twin(Box::new(Twin::new(sender.clone())));
                     let twin = engine.accept_with(socket, |it| it.twin(Proxy::new(sender, history.len())));
                     if peer.twins.len() > 2 * engine.connections() {
-                        peer.twins.retain(|_, twin| engine.socket(*twin).is_some());
+                        peer.twins.retain(|_, twin| engine.connection(*twin).is_some());
                     }
                     peer.twins.insert(connection, twin);
                 }
@@ -292,7 +292,11 @@ impl Driver {
 }
 
 fn feed<H: Handler>(engine: &mut Engine<H>, twin: ConnectionId, message: ToTwin) {
-    if let Some(Stream::Twin(socket)) = engine.socket(twin) {
+    let Some((handler, Stream::Twin(socket))) = engine.connection(twin) else { return };
+    if let (ToTwin::Left, Some(proxy)) = (&message, handler.proxy()) {
+        proxy.has_left = true;
+        engine.store.ledger.signals.push(Signal::Notify(twin));
+    } else {
         let readiness = socket.receive(message);
         engine.ready(twin.slot as usize, readiness);
     }

@@ -71,6 +71,10 @@ impl<H: Handler> Forwarding<H> {
         Forwarding(Role::Client(client))
     }
 
+    pub(super) fn proxy(&mut self) -> Option<&mut Proxy> {
+        if let Role::Twin(_, proxy) = &mut self.0 { Some(proxy) } else { None }
+    }
+
     pub(super) fn twin(&self, proxy: Proxy) -> Self {
         let (Role::Client(Client { handler, .. }) | Role::Twin(handler, _)) = &self.0;
         Forwarding(Role::Twin(handler.clone(), proxy))
@@ -118,18 +122,20 @@ impl<H: Handler> Client<H> {
             return step;
         }
         tunnel.flush(context);
-        let is_ending = context.input_ended() || context.stopping();
-        if !is_ending || self.mode == Mode::Local || step == Step::Close {
-            return step;
+        match self.mode {
+            _ if step == Step::Close || !(context.input_ended() || context.stopping()) => step,
+            Mode::Local => step,
+            Mode::Postponed => {
+                tunnel.end_waits();
+                step
+            }
+            // Only the twin knows when its deliveries are recorded, so it is the one to close.
+            Mode::Deciding | Mode::Finished => {
+                tunnel.end_input(context);
+                self.mode = Mode::Finished;
+                wait()
+            }
         }
-        // The twin's waits must end, and only it knows when its deliveries are recorded. With nothing more to
-        // come, it can as well have the requests that were postponed.
-        if self.mode == Mode::Postponed && context.input_ended() {
-            tunnel.forward(input);
-        }
-        tunnel.end_input(context);
-        self.mode = Mode::Finished;
-        wait()
     }
 
     fn advance(&mut self, input: &Input, context: &mut Context<'_>) -> Step {

@@ -29,6 +29,7 @@ pub struct Tunnel {
     output_bytes: u64,
     /// The twin's latest word: this much input is answered by this much output.
     answered: (u64, u64),
+    has_left: bool,
     has_ended: bool,
     pub has_used_stored_data: bool,
 }
@@ -54,6 +55,7 @@ impl Tunnel {
             input_bytes,
             output_bytes: 0,
             answered: (0, 0),
+            has_left: false,
             has_ended: false,
             has_used_stored_data: false,
         }
@@ -80,6 +82,12 @@ impl Tunnel {
             report_arrivals(store, bodies);
             let input = ToTwin::Input(std::mem::take(&mut self.unsent).into());
             self.link.send(Message::ToTwin(self.connection, input));
+        }
+    }
+
+    pub fn end_waits(&mut self) {
+        if !std::mem::replace(&mut self.has_left, true) {
+            self.link.send(Message::ToTwin(self.connection, ToTwin::Left));
         }
     }
 

@@ -43,6 +43,7 @@ impl Twin {
         match message {
             ToTwin::Open(bytes) | ToTwin::Input(bytes) => self.input.extend_from_slice(&bytes),
             ToTwin::EndOfInput | ToTwin::Broken => self.has_ended = true,
+            ToTwin::Left => {}
             ToTwin::Arrived(position) => self.arrived = position,
         }
         Readiness { readable: true, writable: true, hung_up: self.has_ended, broken: is_broken }
@@ -103,6 +104,7 @@ pub struct Proxy {
     consumed_bytes: u64,
     output_bytes: u64,
     reported_bytes: u64,
+    pub has_left: bool,
 }
 
 impl Proxy {
@@ -113,12 +115,13 @@ impl Proxy {
             consumed_bytes: 0,
             output_bytes: 0,
             reported_bytes: 0,
+            has_left: false,
         }
     }
 
     pub fn handle(&mut self, handler: &mut impl Handler, input: &Input, context: &mut Context<'_>) -> Step {
         let start = context.output().len();
-        let step = if self.consumed_bytes < self.answered_bytes {
+        let mut step = if self.consumed_bytes < self.answered_bytes {
             let standing = std::mem::replace(&mut context.host().0.standing, Standing::Rehearsing);
             let step = handler.handle(input, context);
             context.host().0.standing = standing;
@@ -127,6 +130,12 @@ impl Proxy {
         } else {
             handler.handle(input, context)
         };
+        if self.has_left && matches!(step, Step::Wait(_)) {
+            // Only now: a request that has not all been read must not be taken for one cut short.
+            let has_ended = std::mem::replace(&mut context.host().1.input_ended, true);
+            step = handler.handle(input, context);
+            context.host().1.input_ended = has_ended;
+        }
         self.output_bytes += (context.output().len() - start) as u64;
         let input_bytes = self.consumed_bytes + input.len() as u64;
         match step {
