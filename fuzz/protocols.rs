@@ -35,10 +35,10 @@ fn compare(door: &Door, input: &[u8]) {
     let whole = converse(door.clone(), [input].into_iter());
     for piece_bytes in [1, 2 + input.len() % 61] {
         let split = converse(door.clone(), input.chunks(piece_bytes));
-        if whole.0 != split.0 && ends_in_refusal(&split.0) {
-            // An upload that is refused before its body has come ends the connection.
-            let [whole_replies, replies] = [&whole.0, &split.0].map(|replies| without_connection(replies));
-            assert_eq!(whole_replies.get(..replies.len()), Some(&*replies), "in pieces of {piece_bytes}");
+        if let Some(start) = closing_refusal(&split.0).filter(|_| whole.0 != split.0) {
+            // An upload that is refused before its body has come ends the connection, whatever else is wrong.
+            let rest = whole.0.strip_prefix(&split.0[..start]).unwrap_or_default();
+            assert!(is_refusal(rest), "{:?}, but in pieces of {piece_bytes}, {:?}", whole.0, split.0);
             assert!(whole.1.starts_with(&split.1), "the changes differ in pieces of {piece_bytes}");
         } else {
             assert_eq!(whole.0, split.0, "the replies, in pieces of {piece_bytes}");
@@ -47,14 +47,14 @@ fn compare(door: &Door, input: &[u8]) {
     }
 }
 
-fn ends_in_refusal(replies: &str) -> bool {
-    let status_line =
-        replies.rfind("\r\nConnection: close").and_then(|end| replies[..end].rfind("HTTP/1.1 "));
-    status_line.is_some_and(|start| replies[start..].starts_with("HTTP/1.1 4"))
+/// Where the last HTTP reply starts, if it refuses a request and closes the connection.
+fn closing_refusal(replies: &str) -> Option<usize> {
+    let close = replies.rfind("\r\nConnection: close\r\n")?;
+    replies[..close].rfind("HTTP/1.1 ").filter(|&start| is_refusal(&replies[start..]))
 }
 
-fn without_connection(replies: &str) -> String {
-    replies.replace("Connection: close\r\n", "").replace("Connection: keep-alive\r\n", "")
+fn is_refusal(reply: &str) -> bool {
+    reply.starts_with("HTTP/1.1 4")
 }
 
 /// Gives the replies and the logged changes. Time moves only while a request waits.
@@ -72,7 +72,8 @@ fn converse<'a>(mut door: Door, mut pieces: impl Iterator<Item = &'a [u8]>) -> (
         match step {
             Step::Next(count) => {
                 input.consume(count);
-                (peer.request, waits) = (Request::default(), 0);
+                peer.request = Request::default();
+                waits = if count == 0 { waits } else { 0 };
             }
             Step::Idle | Step::More if peer.notified => {}
             Step::Idle | Step::More if peer.input_ended => break,

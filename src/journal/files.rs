@@ -112,7 +112,7 @@ impl BodyFile {
     pub fn bytes(&self) -> u64 {
         match self.extents.last() {
             Some(last) => u64::from(last.offset) + u64::from(last.length),
-            None => FILE_HEADER_BYTES as u64 + self.end - self.start,
+            None => FILE_HEADER_BYTES as u64 + (self.end - self.start),
         }
     }
 
@@ -126,7 +126,7 @@ impl BodyFile {
                 (extent.address, extent.offset.into(), extent.address + u64::from(extent.length))
             }
         };
-        (start..end).contains(&address).then(|| (offset + address - start, end - address))
+        (start..end).contains(&address).then(|| (offset + (address - start), end - address))
     }
 
     /// Checks that the file is there and is the right one, and reads a pack's extents.
@@ -134,17 +134,28 @@ impl BodyFile {
         let mut reader = FrameReader::expect(disk, &self.name(), self.header(salt))?;
         if let Some(generation) = self.pack {
             let frame = reader.next_frame()?.filter(|(header, _)| header.kind == FrameKind::Extents);
-            let Some(runs) = frame.and_then(|(_, payload)| postcard::from_bytes::<Vec<_>>(payload).ok())
-            else {
+            let runs = frame.and_then(|(_, payload)| postcard::from_bytes::<Vec<_>>(payload).ok());
+            let Some(runs) = runs.filter(|runs| could_be_packed(runs, self.start, reader.link.offset)) else {
                 return Err(reader.damage(FILE_HEADER_BYTES as u64, "its index is not sound"));
             };
             *self = BodyFile::pack(generation, &runs, reader.link.offset);
         }
-        if reader.size < self.bytes() {
+        let is_possible =
+            self.pack.is_some() || (self.start..=self.start.saturating_add(reader.size)).contains(&self.end);
+        if !is_possible || reader.size < self.bytes() {
             return Err(reader.damage(reader.size, "the file is cut short"));
         }
         Ok(())
     }
+}
+
+/// Whether the runs begin at `start`, are in order, and lie within a pack's 32-bit offsets.
+fn could_be_packed(runs: &[(u64, u32)], start: u64, offset: u64) -> bool {
+    let after =
+        |end, &(address, length): &(u64, u32)| address.checked_add(length.into()).filter(|_| address >= end);
+    runs.first().is_some_and(|run| run.0 == start)
+        && runs.iter().try_fold(start, after).is_some()
+        && offset + runs.iter().map(|run| u64::from(run.1)).sum::<u64>() <= u32::MAX.into()
 }
 
 /// Which of `files`, in order of address, would hold an address.

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::io::{self, ErrorKind};
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -20,6 +21,9 @@ use crate::journal::disk::Disk;
 use crate::journal::files::{BodyFile, SNAPSHOT};
 use crate::journal::frame::{FileKind, FrameKind, Stamp};
 use crate::journal::recovery::recover;
+
+pub(super) const MENDED: &str = "mended";
+pub(super) const COVERED: &str = "the snapshot has its changes";
 
 #[derive(Debug)]
 pub struct Finding {
@@ -41,6 +45,13 @@ impl Report {
 
     pub fn add(&mut self, fault: String, outcome: &str) {
         self.0.push(Finding { fault, outcome: outcome.into(), lost: Vec::new() });
+    }
+
+    /// Says that these findings cost no changes after all.
+    pub fn excuse(&mut self, findings: Range<usize>, outcome: &str) {
+        for finding in self.0[findings].iter_mut().filter(|finding| finding.outcome != MENDED) {
+            (finding.outcome, finding.lost) = (outcome.into(), Vec::new());
+        }
     }
 
     /// Puts a lost change down to the latest finding.
@@ -124,9 +135,7 @@ fn walk_covered(walker: &mut Walker<'_>, file: &BodyFile) -> io::Result<()> {
     if end.by != Some(FrameKind::Seal) && walker.report.0.len() == known {
         walker.report.damage(&walker.view.path(&name), end.offset, "the file is cut short", "");
     }
-    for finding in walker.report.0[known..].iter_mut().filter(|finding| finding.outcome != "mended") {
-        finding.outcome = "the snapshot has its changes".into();
-    }
+    walker.report.excuse(known..walker.report.0.len(), COVERED);
     Ok(())
 }
 

@@ -2,7 +2,7 @@
 
 use std::io::{self, ErrorKind};
 
-use super::examine::Report;
+use super::examine::{MENDED, Report};
 use super::view::View;
 use crate::journal::disk::{Disk, Mode};
 use crate::journal::files::{self, BodyFile, SNAPSHOT, parse_pack_name};
@@ -37,7 +37,7 @@ pub fn identify(view: &View, report: &mut Report) -> io::Result<Option<u64>> {
             // If it was needed, it is reported as missing.
             None if view.size(name)? <= FILE_HEADER_BYTES as u64 => view.remove(name)?,
             None if rebuild_header(view, name, salt)? => {
-                report.damage(&path, 0, "its header is not sound", "mended");
+                report.damage(&path, 0, "its header is not sound", MENDED);
             }
             None => {
                 report.damage(&path, 0, "neither its header nor any frame is sound", "left out");

@@ -9,6 +9,7 @@ use hopperq_router::host::Structures;
 
 use super::dump::describe;
 use super::each_change;
+use super::examine::COVERED;
 use super::sift::sift;
 use super::view::View;
 use super::walk::{Condition, End, Walker};
@@ -70,14 +71,14 @@ pub fn salvage(
 impl Salvager<'_, '_> {
     /// What the snapshot says, made up from the log before it where it is damaged.
     fn state_at(&mut self, address: u64, empty: &Structures) -> io::Result<Structures> {
-        let (mut logged, mut reached) = (empty.clone(), 0);
+        let (mut logged, mut reached, first) = (empty.clone(), 0, self.walker.report.0.len());
         for start in self.view.segments().into_iter().filter(|&start| start < address) {
             let end = self.replay(&segment_name(start), Some(start), false, &mut logged)?;
             if start == reached {
                 reached = address_in(start, end.offset);
             }
         }
-        let is_log_whole = reached == address && std::mem::take(&mut self.losses) == 0;
+        let is_log_whole = reached == address && self.losses == 0;
 
         let (mut state, known) = (empty.clone(), self.walker.report.0.len());
         self.losses = 0;
@@ -85,13 +86,13 @@ impl Salvager<'_, '_> {
         if end.by != Some(FrameKind::Manifest) {
             self.lose(SNAPSHOT, end.offset, "the file is cut short", "any changes after this are lost");
         }
-        if self.losses > 0 && is_log_whole {
-            for finding in &mut self.walker.report.0[known..] {
-                (finding.outcome, finding.lost) = ("rebuilt from the log".into(), Vec::new());
-            }
+        if self.losses == 0 {
+            self.walker.report.excuse(first..known, COVERED);
+        } else if is_log_whole {
+            self.walker.report.excuse(known..self.walker.report.0.len(), "rebuilt from the log");
             self.losses = 0;
             return Ok(logged);
-        } else if self.losses > 0 {
+        } else {
             let (mut held, mut added) = (HashSet::new(), 0);
             each_change(&state, |record| {
                 held.extend(record.body.map(|body| body.address()));

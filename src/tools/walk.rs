@@ -3,7 +3,7 @@
 use std::io;
 use std::time::Instant;
 
-use super::examine::Report;
+use super::examine::{MENDED, Report};
 use super::view::View;
 use crate::journal::disk::{Disk, DiskFile, Mode};
 use crate::journal::frame::{FRAME_HEADER_BYTES, FileKind, FrameHeader, FrameKind, Link, Stamp};
@@ -68,7 +68,7 @@ impl Walker<'_> {
                 return Ok(End { offset, by: None });
             }
             if is_chained && self.mend(&*file, &mut reader)? {
-                self.report.damage(&path, offset, "a frame fails its checksum", "mended");
+                self.report.damage(&path, offset, "a frame fails its checksum", MENDED);
                 reader = FrameReader::open(self.view, name, kind)?;
                 reader.link = link;
                 continue;

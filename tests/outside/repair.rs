@@ -282,11 +282,16 @@ fn a_damaged_body_is_never_served_and_is_listed() {
 
 #[test]
 fn check_reads_frames_that_the_server_no_longer_does() {
-    let mut server = saved_at_20();
-    let name = segments(&server).remove(0);
-    edit(&server, &name, |bytes| bytes[FILE_HEADER + FRAME_HEADER..][..4].fill(0xff));
-    let (report, lost) = repair(&mut server, &name);
-    assert!(lost.is_empty() && report.contains("the snapshot has its changes"), "{report}");
+    for is_refused in [false, true] {
+        let mut server = saved_at_20();
+        let name = segments(&server).remove(0);
+        edit(&server, &name, |bytes| bytes[FILE_HEADER + FRAME_HEADER..][..4].fill(0xff));
+        if is_refused {
+            edit(&server, "snapshot", |bytes| bytes[100] ^= 1);
+        }
+        let (report, lost) = repair(&mut server, &name);
+        assert!(lost.is_empty() && report.contains("the snapshot has its changes"), "{report}");
+    }
 }
 
 #[test]
