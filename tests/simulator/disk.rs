@@ -22,7 +22,7 @@ pub struct State {
     pub total_bytes: usize,
     /// Taken by another program.
     pub foreign_bytes: usize,
-    /// Makes the next sync fail, and decides what it leaves.
+    /// Makes one of the next syncs fail, and decides what it leaves.
     pub coming_failure: Option<Random>,
     pub has_failed: bool,
     pub sync_time: Duration,
@@ -87,7 +87,7 @@ impl State {
     /// Syncs a file, or else the directory.
     fn sync(&mut self, inode: Option<Inode>) -> io::Result<()> {
         self.clock += self.sync_time;
-        if let Some(random) = self.coming_failure.take() {
+        if let Some(random) = self.coming_failure.take_if(|random| random.one_in(2)) {
             self.has_failed = true;
             inode.inspect(|&inode| self.image.fail_sync(inode, &random));
             return Err(io::Error::other("the disk failed"));

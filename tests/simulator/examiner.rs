@@ -54,6 +54,16 @@ impl Examiner {
         self.restart_again(&disk, index);
     }
 
+    /// Gives what is left by a start in which a sync may fail.
+    pub fn fail_to_start(&mut self, image: Image) -> Image {
+        let disk = SimulatedDisk::new(image, self.disk_bytes);
+        disk.state().coming_failure = Some(Random::new(self.random.number()));
+        let outcome = server::recover(&disk, Config::default(), 0).map(drop);
+        let state = disk.state();
+        assert_eq!(outcome.is_err(), state.has_failed, "unrecoverable: {outcome:?}");
+        state.image.clone()
+    }
+
     fn restart_again(&mut self, disk: &SimulatedDisk, index: u64) {
         let image = disk.state().image.after_power_cut(&self.random);
         assert_eq!(self.restart(image).1, index, "unstable: a second restart gives another state");

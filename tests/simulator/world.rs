@@ -203,7 +203,10 @@ impl World {
         self.seats.iter_mut().flatten().for_each(|client| client.observe(&mut self.examiner.ledger, steps));
     }
 
-    pub fn restart(&mut self, image: Image) {
+    fn restart(&mut self, mut image: Image) {
+        if self.random.one_in(4) {
+            image = self.examiner.fail_to_start(image);
+        }
         log::debug!("restarting");
         let foreign_bytes = self.disk.state().foreign_bytes;
         self.disk = SimulatedDisk::new(image, self.examiner.disk_bytes);
