@@ -154,7 +154,7 @@ impl Writer {
     }
 
     fn mark(&mut self) -> io::Result<()> {
-        self.write_declaration(FrameKind::Mark).or_else(ignore_full)?;
+        self.reserve.spend(0, || self.write_declaration(FrameKind::Mark)).or_else(ignore_full)?;
         self.segment.file.sync()
     }
 
