@@ -9,6 +9,8 @@ mod client;
 mod clock;
 mod cluster;
 mod cmd;
+mod format_1;
+mod format_coverage;
 mod growth;
 mod handoff;
 mod http;
