@@ -10,6 +10,7 @@ mod dashboard;
 mod descriptors;
 mod disks;
 mod http_clients;
+mod manual;
 mod network;
 mod operations;
 mod syncs;

@@ -1,0 +1,82 @@
+//! The manual's examples run as written.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::{env, fs};
+
+use crate::support::{PATIENCE, Server};
+
+fn pages() -> Vec<PathBuf> {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let docs = root.join("docs").read_dir().unwrap().map(|entry| entry.unwrap().path());
+    docs.filter(|path| path.extension().is_some_and(|it| it == "md"))
+        .chain([root.join("README.md")])
+        .collect()
+}
+
+/// A `$ command` of a `console` block, and the lines that follow it.
+struct Example {
+    command: String,
+    output: String,
+}
+
+fn examples(page: &str) -> Vec<Example> {
+    let mut examples: Vec<Example> = Vec::new();
+    let blocks = page.split("```").skip(1).step_by(2).filter_map(|block| block.strip_prefix("console\n"));
+    for line in blocks.flat_map(|block| block.split_inclusive('\n')) {
+        match (line.strip_prefix("$ "), examples.last_mut()) {
+            (_, Some(last)) if last.command.ends_with("\\\n") => last.command += line,
+            (Some(command), _) => examples.push(Example { command: command.into(), output: String::new() }),
+            (None, last) => last.expect("a block starts with a command").output += line,
+        }
+    }
+    examples
+}
+
+/// Gives what a terminal would show, and then the status if the command failed.
+fn run(command: &str, server: &Server) -> String {
+    let port = server.port.to_string();
+    let aimed = command
+        .replace("localhost:3443", &format!("127.0.0.1:{port}"))
+        .replace("localhost 3443", &format!("127.0.0.1 {port}"));
+    assert!(!aimed.replace(&port, "").contains("3443"), "this would miss the test's server: {command}");
+    let programs = Path::new(env!("CARGO_BIN_EXE_cmd")).parent().unwrap();
+    let ran = Command::new("timeout")
+        .args([&PATIENCE.as_secs().to_string(), "sh", "-c", &format!("exec 2>&1\n{aimed}")])
+        .env_clear()
+        .env("PATH", format!("{}:{}", programs.display(), env::var("PATH").unwrap()))
+        .env("HOPPERQ_PORT", port)
+        .env("TMPDIR", server.scratch.path())
+        .current_dir(server.scratch.path())
+        .stdin(Stdio::null())
+        .output()
+        .unwrap();
+    let output = String::from_utf8(ran.stdout).unwrap();
+    if ran.status.success() { output } else { format!("{output}({})\n", ran.status) }
+}
+
+/// `...` stands for any part of one line.
+fn fits(shown: &str, printed: &str) -> bool {
+    let Some((start, rest)) = shown.split_once("...") else { return shown == printed };
+    let Some(printed) = printed.strip_prefix(start) else { return false };
+    let line_end = printed.find('\n').unwrap_or(printed.len());
+    (0..=line_end).filter_map(|skipped| printed.get(skipped..)).any(|tail| fits(rest, tail))
+}
+
+#[test]
+fn every_console_example_prints_what_its_page_shows() {
+    let (mut count, mut faults) = (0, String::new());
+    for page in pages() {
+        let server = Server::start();
+        for Example { command, output } in examples(&fs::read_to_string(&page).unwrap()) {
+            let printed = run(&command, &server);
+            // A page cannot show that the last newline is missing.
+            if !fits(&output, &printed) && !fits(&output, &format!("{printed}\n")) {
+                faults += &format!("{}: $ {command}shows:\n{output}prints:\n{printed}\n", page.display());
+            }
+            count += 1;
+        }
+    }
+    assert!(faults.is_empty(), "{faults}");
+    assert!(count > 40, "only {count} examples were found");
+}
