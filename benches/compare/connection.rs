@@ -3,7 +3,10 @@
 use std::collections::VecDeque;
 use std::io::{ErrorKind, Read, Write};
 use std::net::{SocketAddr, TcpStream};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
+
+use rustls::{ClientConfig, ClientConnection, Stream};
 
 use crate::Result;
 use crate::bodies::Ledger;
@@ -31,6 +34,7 @@ pub struct Tally {
 
 pub struct Connection<'a> {
     pub socket: mio::net::TcpStream,
+    tls: Option<Box<ClientConnection>>,
     script: &'a Script,
     client: u64,
     pending: VecDeque<Pending>,
@@ -42,10 +46,18 @@ pub struct Connection<'a> {
 }
 
 impl<'a> Connection<'a> {
-    pub fn open(address: SocketAddr, script: &'a Script, client: usize) -> Result<Self> {
+    pub fn open(
+        address: SocketAddr,
+        tls: Option<&Arc<ClientConfig>>,
+        script: &'a Script,
+        client: usize,
+    ) -> Result<Self> {
         let client = client as u64;
         let mut socket = TcpStream::connect(address)?;
         socket.set_nodelay(true)?;
+        let tls = tls.map(|config| ClientConnection::new(config.clone(), address.ip().into()));
+        let mut tls = tls.transpose()?.map(Box::new);
+        tls.as_mut().map(|tls| tls.complete_io(&mut socket)).transpose()?;
         let mut input = vec![0; FIRST_BUFFER_BYTES];
         let mut received_bytes = 0;
         if let Some(greeting) = &script.greeting {
@@ -72,6 +84,7 @@ impl<'a> Connection<'a> {
         socket.set_nonblocking(true)?;
         Ok(Self {
             socket: mio::net::TcpStream::from_std(socket),
+            tls,
             script,
             client,
             pending: VecDeque::new(),
@@ -101,7 +114,12 @@ impl<'a> Connection<'a> {
 
     pub fn send(&mut self) -> Result<()> {
         while self.sent_bytes < self.output.len() {
-            match self.socket.write(&self.output[self.sent_bytes..]) {
+            let rest = &self.output[self.sent_bytes..];
+            let written = match &mut self.tls {
+                Some(tls) => Stream::new(&mut **tls, &mut self.socket).write(rest),
+                None => self.socket.write(rest),
+            };
+            match written {
                 Ok(count) => self.sent_bytes += count,
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(()),
                 Err(error) => return Err(error.into()),
@@ -132,17 +150,23 @@ impl<'a> Connection<'a> {
 
     fn read(&mut self) -> Result<()> {
         loop {
-            match self.socket.read(&mut self.input[self.received_bytes..]) {
+            let room = &mut self.input[self.received_bytes..];
+            let read = match &mut self.tls {
+                Some(tls) => Stream::new(&mut **tls, &mut self.socket).read(room),
+                None => self.socket.read(room),
+            };
+            match read {
                 Ok(0) => return Err(format!("closed after \"{}\"", excerpt(self.unmatched())).into()),
                 Ok(count) => self.received_bytes += count,
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(()),
                 Err(error) => return Err(error.into()),
             }
-            // A short read has emptied the socket, which saves the call that would block.
-            if self.received_bytes < self.input.len() {
+            if self.received_bytes == self.input.len() {
+                self.input.resize(self.input.len() * 2, 0);
+            } else if self.tls.is_none() {
+                // A short read has emptied the socket, which saves the call that would block.
                 return Ok(());
             }
-            self.input.resize(self.input.len() * 2, 0);
         }
     }
 

@@ -1,5 +1,6 @@
 //! The load generator: one thread, and the same for every server.
 
+use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
@@ -39,6 +40,8 @@ pub struct Load<'a> {
     pub pace: Pace,
     /// Connections that consume what the driven work produces.
     pub followers: Option<(Work, usize)>,
+    /// The node that they connect to, if it is another.
+    pub followers_at: Option<SocketAddr>,
     pub duration: Duration,
     pub count: u64,
     pub stop: Option<&'a AtomicBool>,
@@ -53,7 +56,16 @@ pub struct Outcome {
 impl Load<'_> {
     pub fn new(work: Work, shape: Shape) -> Self {
         let count = MOST_STORED_BYTES / shape.body_bytes as u64;
-        Self { work, shape, pace: Pace::Closed, followers: None, duration: Duration::MAX, count, stop: None }
+        Self {
+            work,
+            shape,
+            pace: Pace::Closed,
+            followers: None,
+            followers_at: None,
+            duration: Duration::MAX,
+            count,
+            stop: None,
+        }
     }
 
     pub fn lasting(self, duration: Duration) -> Self {
@@ -119,7 +131,9 @@ impl<'a> Run<'a> {
     }
 
     fn open(&self, script: &'a Script, index: usize) -> Result<Connection<'a>> {
-        let mut connection = Connection::open(self.server.address, script, index)?;
+        let elsewhere = self.load.followers_at.filter(|_| index >= self.load.shape.connections);
+        let address = elsewhere.unwrap_or(self.server.address);
+        let mut connection = Connection::open(address, self.server.tls.as_ref(), script, index)?;
         let interest = Interest::READABLE | Interest::WRITABLE;
         self.poll.registry().register(&mut connection.socket, Token(index), interest)?;
         Ok(connection)

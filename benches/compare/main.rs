@@ -1,13 +1,16 @@
 //! Measures hopperq beside a bare loop and whichever peers are on `PATH`, and prints Markdown.
 //!
-//! `rows` lists what is measured, `trials`, `programs` and `client_crate` take the measurements, and
-//! `protocols` holds what each server is sent and must answer. Every measurement gets a new server with an
-//! empty directory.
+//! `rows` lists what is measured, `trials`, `cluster`, `programs`, `client_crate` and `wrk` take the
+//! measurements, and `protocols` holds what each server is sent and must answer. Every measurement gets a new
+//! server with an empty directory.
 
 mod bare;
 mod bodies;
+mod chart;
 mod client_crate;
+mod cluster;
 mod connection;
+mod console;
 mod generator;
 mod latency;
 mod programs;
@@ -18,6 +21,7 @@ mod rows;
 mod servers;
 mod template;
 mod trials;
+mod wrk;
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -54,6 +58,7 @@ fn compare(arguments: &[String]) -> Result<()> {
         .optopt("", "rounds", "how many times each server is measured (3)", "N")
         .optopt("", "seconds", "how long a timed measurement lasts (0.5)", "S")
         .optopt("", "only", &format!("some of {}", Kind::ALL.map(Kind::name).join(",")), "SERVER,...")
+        .optopt("", "chart", "also draw the ratios to the best peer, as SVG", "FILE")
         .optflag("", "list", "name the rows and run nothing")
         .optflag("", "bench", "passed by cargo, and ignored")
         .optflag("h", "help", "print this");
@@ -95,6 +100,9 @@ fn compare(arguments: &[String]) -> Result<()> {
         .inspect(Standing::print_details)
         .collect();
     report::print_summary(&standings);
+    if let Some(path) = given.opt_str("chart") {
+        std::fs::write(&path, chart::draw(&standings)).map_err(|error| format!("{path}: {error}"))?;
+    }
     match standings
         .iter()
         .flat_map(|standing| &standing.scores)

@@ -29,6 +29,8 @@ pub enum Work {
     PriorityPost(u64),
     PriorityPop,
     StreamPost,
+    /// Posts to this many streams in turn.
+    StreamPostToEach(u64),
     StreamRead,
     BloomAdd,
     /// Checks the first so many items that `BloomAdd` added.
@@ -118,6 +120,7 @@ const CLOSE: &str = "Connection: close\r\n";
 const OK: &str = "HTTP/1.1 200 <any>\r\n\r\n";
 const MESSAGE: &str = "MSG <number> <length> receipt=<token> <any>\n<taken>\n";
 const STREAM_VALUES: &str = r#"{"a":["<new>"]}"#;
+const STREAM_POSTED: &str = r#"{"status":"success"<any>["<echo>"]}}}"#;
 const AS_JSON: &str = "Accept: text/json\r\n";
 const PUBLISHED: &str = "HTTP/1.1 20<any>\r\n\r\n{\"messages\": <any>}";
 const STREAM_ENTRY: &str =
@@ -153,8 +156,9 @@ pub fn script(kind: Kind, work: Work, body_bytes: usize) -> Script {
         (Hopperq, PriorityPop) => {
             script.get("/items", r#"{"key":<number>,"priority":<number>,"value":"<taken>"}"#)
         }
-        (Hopperq, StreamPost) => {
-            script.post("/stream/s/", "", STREAM_VALUES, &ok(r#"{"status":"success"<any>["<echo>"]}}}"#))
+        (Hopperq, StreamPost) => script.post("/stream/s/", "", STREAM_VALUES, &ok(STREAM_POSTED)),
+        (Hopperq, StreamPostToEach(streams)) => {
+            script.keys(streams).post("/stream/s<key>/", "", STREAM_VALUES, &ok(STREAM_POSTED))
         }
         (Hopperq | Nchan, StreamRead) => script
             .greet(
@@ -202,6 +206,10 @@ pub fn script(kind: Kind, work: Work, body_bytes: usize) -> Script {
         (Nchan, HttpPop | HttpWaitingPop) => script.get("/queue", "<body>"),
         (Nchan, StreamPost) => script.post("/publish/stream", AS_JSON, STREAM_VALUES, PUBLISHED),
 
+        (Nats, Push) => script.nats("inbox.<client>").ask(
+            "PUB q inbox.<client> <length>\r\n<new>\r\n",
+            "MSG inbox.<number> 1 <any>\r\n{\"stream\":\"q\",<any>\"seq\":<number>}\r\n",
+        ),
         (Nats, Call) => script.nats("inbox.<client>").ask(
             "PUB work inbox.<client> <length>\r\n<new>\r\n",
             "MSG inbox.<number> 1 <length>\r\n<echo>\r\n",

@@ -72,6 +72,14 @@ impl Standing<'_> {
         values.reduce(|best, other| if (other.1 > best.1) == self.is_rate() { other } else { best })
     }
 
+    /// The best other server, and how many times better hopperq did: faster, or smaller.
+    pub fn advantage(&self) -> Option<(&str, f64)> {
+        let is_other_server = |label| Kind::ALL.map(Kind::name).contains(&label);
+        let (label, best) = self.best_peer().filter(|&(label, _)| is_other_server(label))?;
+        let ratio = if self.is_rate() { self.ours()? / best } else { best / self.ours()? };
+        (ratio.is_finite() && ratio > 0.0).then_some((label, ratio))
+    }
+
     /// The figure that meets every target, if there are targets and all that they name was measured.
     fn bar(&self) -> Option<f64> {
         let bar = |target: &Target| match *target {

@@ -12,7 +12,7 @@ use crate::servers::Kind::{self, *};
 use crate::servers::Server;
 use crate::template::MOST_KEYS;
 use crate::trials::*;
-use crate::{Result, client_crate, programs};
+use crate::{Result, client_crate, cluster, programs, wrk};
 
 const MILLION: u64 = 1_000_000;
 const REDISES: &[Kind] = &[Redis, Valkey];
@@ -22,28 +22,40 @@ const AS_FAST: f64 = 0.9;
 const FEW_MILLISECONDS: f64 = 0.005;
 
 pub fn all() -> Vec<Row> {
-    [push_and_pop(), http(), features(), latency(), footprint(), growth(), tools()]
-        .into_iter()
-        .flatten()
-        .collect()
+    [
+        push_and_pop(),
+        http(),
+        by_wrk(),
+        tls(),
+        features(),
+        replicated(),
+        latency(),
+        footprint(),
+        growth(),
+        tools(),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 }
 
-fn rate_of(work: Work, shape: Shape) -> impl Fn(&mut Server) -> Result<Figure> {
+fn rate_of(work: Work, shape: Shape) -> impl Fn(&mut Server) -> Result<Figure> + Clone {
     move |server| rate(server, Load::new(work, shape))
 }
 
-fn drain_of(supply: Work, work: Work, shape: Shape) -> impl Fn(&mut Server) -> Result<Figure> {
+fn drain_of(supply: Work, work: Work, shape: Shape) -> impl Fn(&mut Server) -> Result<Figure> + Clone {
     move |server| drain_rate(server, supply, work, shape)
 }
 
 fn push_and_pop() -> Vec<Row> {
     let sized = |body_bytes| Shape { body_bytes, ..shape(8, 1) };
-    let shapes: [(&str, Shape, &[Kind], &[Target]); 8] = [
+    let shapes: [(&str, Shape, &[Kind], &[Target]); 9] = [
         ("1x1", shape(1, 1), QUEUES, &[Times(1.0), TimesThatOf(Redis, 1.4)]),
         ("50x1", shape(50, 1), QUEUES, &[Times(1.5)]),
         ("50x16", shape(50, 16), QUEUES, &[Times(3.0)]),
         // beanstalkd syncs each message alone, so one such window would take it seconds.
         ("50x128", shape(50, 128), REDISES, &[Times(5.0)]),
+        ("500x1", shape(500, 1), REDISES, &[]),
         ("8x1-64KiB", sized(64 << 10), QUEUES, &[Times(2.0)]),
         ("8x1-10B", sized(10), REDISES, &[]),
         ("8x1-4KiB", sized(4 << 10), REDISES, &[]),
@@ -79,6 +91,7 @@ fn http() -> Vec<Row> {
     vec![
         Row::new("http-push-50x1", push, &[Nchan], rate_of(HttpPush, single)).times(1.0),
         Row::new("http-push-50x16", push, &[Nchan], rate_of(HttpPush, deep)).times(4.0),
+        Row::new("http-push-500x1", push, &[Nchan], rate_of(HttpPush, shape(500, 1))),
         Row::new("http-pop-50x1", pop, &[Nchan], drain_of(Push, HttpPop, single)).times(1.0),
         Row::new("http-pop-50x16", pop, &[Nchan], drain_of(Push, HttpPop, deep)).times(4.0),
         Row::new("http-reconnect", "50x1 pushes, each on a new connection", &[Nchan], move |server| {
@@ -102,6 +115,74 @@ fn http() -> Vec<Row> {
             .beside("HTTP pop", drain_of(Push, HttpPop, single)),
         fan_out(1),
         fan_out(16),
+    ]
+}
+
+fn by_wrk() -> Vec<Row> {
+    let rows = [
+        Row::new("wrk-push", "http-push-50x1 by wrk, with one body", &[Nchan], wrk::push_rate),
+        Row::new("wrk-pop", "http-pop-50x1 by wrk", &[Nchan], wrk::pop_rate),
+    ];
+    if wrk::is_installed() { rows.map(|row| row.times(1.0)).into() } else { Vec::new() }
+}
+
+fn tls() -> Vec<Row> {
+    let push = |depth| {
+        let load = Load::new(Push, shape(50, depth));
+        let about = "PUSH over TLS; the generator's share of the encryption counts too";
+        Row::new(format!("tls-push-50x{depth}"), about, &[], move |server| tls_rate(server, load))
+            .beside("plain", rate_of(Push, load.shape))
+    };
+    vec![push(1), push(16)]
+}
+
+fn replicated() -> Vec<Row> {
+    let push = |depth| {
+        let about = "three nodes, clients on the leader. hopperq syncs on a majority before it answers; \
+            JetStream (three replicas, file storage) answers without a sync, and syncs every two minutes";
+        let trial = cluster::on_leader(rate_of(Push, shape(50, depth)));
+        Row::new(format!("cluster-push-50x{depth}"), about, &[Nats], trial).times(2.0)
+    };
+    fn forwarded(name: &str, trial: impl Fn(&mut Server) -> Result<Figure> + Clone + 'static) -> Row {
+        let about = "three nodes, clients on a follower";
+        Row::new(format!("follower-{name}"), about, &[], cluster::on_follower(trial.clone()))
+            .beside("one node", trial)
+    }
+    let calls = Load::new(Call, shape(50, 1)).followed_by(Serve, 4);
+    let catch_up = |server: &mut Server| cluster::catch_up(server, 1 << 19, 4 << 10);
+    let newcomer = |what| format!("{what} of a node that joins a 2 GiB backlog of 4 KiB messages");
+    vec![
+        push(1),
+        push(16),
+        forwarded("push-50x1", rate_of(Push, shape(50, 1))),
+        forwarded("push-50x16", rate_of(Push, shape(50, 16))),
+        forwarded("pop-50x16", drain_of(Push, Pop, shape(50, 16))),
+        forwarded("lease-50x16", drain_of(Push, LeaseThenDone, shape(50, 16))),
+        Row::new(
+            "cluster-hand-off",
+            "50 callers on one node, 4 subscribers on another",
+            &[],
+            move |server| cluster::rate_across(server, calls),
+        )
+        .beside("one node", move |server| rate(server, calls)),
+        Row::new(
+            "cluster-failover",
+            "from kill -9 of the leader to a push acknowledged by a survivor",
+            &[],
+            cluster::failover_time,
+        )
+        .unit(Seconds)
+        .under(2.0),
+        Row::new("newcomer-time", newcomer("time to catch up"), &[], move |server| {
+            Ok(catch_up(server)?.0.into())
+        })
+        .unit(Seconds)
+        .once(),
+        Row::new("newcomer-memory", newcomer("peak resident memory"), &[], move |server| {
+            Ok(catch_up(server)?.1.into())
+        })
+        .unit(Bytes)
+        .once(),
     ]
 }
 
@@ -202,6 +283,12 @@ fn growth() -> Vec<Row> {
             rate(server, Load::new(Spread(queues), shape(50, 16)))
         }
     };
+    let post = |streams| {
+        move |server: &mut Server| {
+            fill(server, StreamPostToEach(streams), streams)?;
+            rate(server, Load::new(StreamPostToEach(streams), shape(50, 16)))
+        }
+    };
     let about = |state| format!("50x16 pushes each followed by a pop, with {state}");
     const LATER: Work = Delay(Duration::from_secs(3600));
     let loaded = [
@@ -222,6 +309,12 @@ fn growth() -> Vec<Row> {
     rows.extend([
         Row::new("grow-queues", about("100,000 queues in turn"), &[], spread(100_000))
             .beside("one queue", spread(1))
+            .times(AS_FAST),
+        Row::new("grow-queues-1M", about("a million queues in turn"), &[], spread(MILLION))
+            .beside("one queue", spread(1))
+            .times(AS_FAST),
+        Row::new("grow-streams", "50x16 posts to 100,000 streams in turn", &[], post(100_000))
+            .beside("one stream", post(1))
             .times(AS_FAST),
         Row::new("cold-drain", "50x16 pops of a million, with a cold page cache", &[], |server| {
             backlog_rate(server, MILLION, true)

@@ -1,22 +1,27 @@
 //! Starting and stopping the servers, each on a free loopback port with a directory of its own.
 
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader, Write};
+use std::hash::{BuildHasher, RandomState};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use rustix::process::{Pid, Signal, kill_process};
+use rustls::{ClientConfig, RootCertStore};
 use tempfile::TempDir;
 
 use crate::Result;
 use crate::bodies::{LARGEST_BYTES, Ledger};
 use crate::connection::PATIENCE;
+use crate::console::Console;
 
 /// Under `target/`, because the system's temporary directory may be in memory, where a sync is free.
 const SCRATCH: &str = env!("CARGO_TARGET_TMPDIR");
+static CLUSTER_SECRET: LazyLock<String> =
+    LazyLock::new(|| format!("{:032x}", RandomState::new().hash_one(0)));
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
@@ -107,25 +112,34 @@ pub struct Server {
     pub ledger: Ledger,
     /// How long a timed measurement lasts.
     pub duration: Duration,
+    /// How to connect, if the server speaks TLS.
+    pub tls: Option<Arc<ClientConfig>>,
+    /// Arguments beyond the usual ones.
+    options: String,
     process: Child,
     directory: TempDir,
 }
 
 impl Server {
     pub fn start(kind: Kind, duration: Duration) -> Result<Self> {
+        Self::start_with(kind, duration, String::new())
+    }
+
+    pub fn start_with(kind: Kind, duration: Duration, options: String) -> Result<Self> {
         fs::create_dir_all(SCRATCH)?;
         // The last server's files were just deleted, and this one must not pay for that.
         rustix::fs::syncfs(File::open(SCRATCH)?)?;
         let directory = TempDir::with_prefix_in("compare-", SCRATCH)?;
-        let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
+        let address = free_address()?;
         if kind == Nchan {
             let configuration = include_str!("nginx.conf")
                 .replace("MODULES", &nchan_directory().ok_or("nchan is not installed")?)
                 .replace("PORT", &address.port().to_string());
             fs::write(directory.path().join("nginx.conf"), configuration)?;
         }
-        let process = spawn(kind, address, directory.path())?;
-        let mut server = Self { kind, address, ledger: Ledger::default(), duration, process, directory };
+        let process = spawn(kind, address, &options, directory.path())?;
+        let ledger = Ledger::default();
+        let mut server = Self { kind, address, ledger, duration, tls: None, options, process, directory };
         server.await_listening()?;
         Ok(server)
     }
@@ -143,8 +157,24 @@ impl Server {
 
     /// Starts a killed server on its old directory.
     pub fn revive(&mut self) -> Result<()> {
-        self.process = spawn(self.kind, self.address, self.directory.path())?;
+        self.process = spawn(self.kind, self.address, &self.options, self.directory.path())?;
         self.await_listening()
+    }
+
+    /// Restarts hopperq with a new certificate, which the generator trusts.
+    pub fn switch_to_tls(&mut self) -> Result<()> {
+        let identity = rcgen::generate_simple_self_signed([self.address.ip().to_string()])?;
+        fs::write(self.directory().join("cert.pem"), identity.cert.pem())?;
+        fs::write(self.directory().join("key.pem"), identity.signing_key.serialize_pem())?;
+        let mut roots = RootCertStore::empty();
+        roots.add(identity.cert.der().clone())?;
+        #[allow(deprecated, reason = "ring has no post-quantum key exchange")]
+        let provider = rustls::crypto::ring::default_provider();
+        let config = ClientConfig::builder_with_provider(provider.into()).with_safe_default_protocol_versions()?;
+        self.tls = Some(config.with_root_certificates(roots).with_no_client_auth().into());
+        self.options = "--tls-cert cert.pem --tls-key key.pem".into();
+        self.kill()?;
+        self.revive()
     }
 
     fn await_listening(&mut self) -> Result<()> {
@@ -165,10 +195,14 @@ impl Server {
         Ok(kibibytes.parse::<f64>()? * 1024.0)
     }
 
-    pub fn console(&self) -> Result<Console> {
+    pub fn connect(&self) -> Result<TcpStream> {
         let socket = TcpStream::connect(self.address)?;
         socket.set_read_timeout(Some(PATIENCE))?;
-        Ok(Console { kind: self.kind, socket: BufReader::new(socket) })
+        Ok(socket)
+    }
+
+    pub fn console(&self) -> Result<Console> {
+        Ok(Console::new(self.kind, self.connect()?))
     }
 }
 
@@ -183,10 +217,15 @@ impl Drop for Server {
     }
 }
 
-fn spawn(kind: Kind, address: SocketAddr, directory: &Path) -> Result<Child> {
+pub fn free_address() -> Result<SocketAddr> {
+    Ok(TcpListener::bind("127.0.0.1:0")?.local_addr()?)
+}
+
+fn spawn(kind: Kind, address: SocketAddr, options: &str, directory: &Path) -> Result<Child> {
     let output = File::create(directory.join("output"))?;
     let mut command = Command::new(kind.program());
-    command.args(kind.arguments(address.port()).split(' ')).current_dir(directory);
+    command.args(kind.arguments(address.port()).split(' ')).args(options.split_whitespace());
+    command.current_dir(directory).env("HOPPERQ_CLUSTER_SECRET", &*CLUSTER_SECRET);
     Ok(command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output).spawn()?)
 }
 
@@ -199,67 +238,4 @@ pub fn wait_until(event: &str, mut has_happened: impl FnMut() -> Result<bool>) -
         thread::sleep(Duration::from_millis(2));
     }
     Ok(())
-}
-
-/// A blocking connection for managing hopperq, Redis or Valkey.
-pub struct Console {
-    kind: Kind,
-    socket: BufReader<TcpStream>,
-}
-
-impl Console {
-    fn ask(&mut self, statement: &str) -> Result<String> {
-        self.socket.get_mut().write_all(format!("{statement}\r\n").as_bytes())?;
-        let mut reply = String::new();
-        self.socket.read_line(&mut reply)?;
-        if let Some(length) = reply.strip_prefix('$') {
-            let end = reply.len() + length.trim().parse::<usize>()? + "\r\n".len();
-            while reply.len() < end && self.socket.read_line(&mut reply)? > 0 {}
-        }
-        Ok(reply.trim_end().into())
-    }
-
-    fn demand(&mut self, statement: &str, expected: &str) -> Result<()> {
-        match self.ask(statement)? {
-            reply if reply.starts_with(expected) => Ok(()),
-            reply => Err(format!("{statement} was answered with {reply:?}").into()),
-        }
-    }
-
-    /// How many messages are ready, or `None` while the server is still loading.
-    pub fn length(&mut self) -> Result<Option<u64>> {
-        match self.ask(if self.kind == Hopperq { "LEN" } else { "LLEN q" })? {
-            reply if reply.starts_with("-LOADING") => Ok(None),
-            reply => Ok(Some(reply.trim_start_matches(':').parse().map_err(|_| reply.clone())?)),
-        }
-    }
-
-    pub fn expect_length(&mut self, expected: u64) -> Result<()> {
-        match self.length()? {
-            Some(length) if length == expected => Ok(()),
-            length => Err(format!("{length:?} messages are queued in place of {expected}").into()),
-        }
-    }
-
-    pub fn purge(&mut self) -> Result<()> {
-        // UNLINK frees in the background, which is the kindest way for Redis.
-        if self.kind == Hopperq { self.demand("PURGE", "ACK") } else { self.demand("UNLINK q", ":1") }
-    }
-
-    /// Takes a snapshot and waits until it is done.
-    pub fn snapshot(&mut self) -> Result<()> {
-        if self.kind == Hopperq {
-            return self.demand("SAVE", "ACK");
-        }
-        self.await_rewrite()?;
-        self.demand("BGREWRITEAOF", "+Background")?;
-        self.await_rewrite()
-    }
-
-    /// Waits until Redis has no child process rewriting its log.
-    pub fn await_rewrite(&mut self) -> Result<()> {
-        wait_until("the log is rewritten", || {
-            Ok(self.kind == Hopperq || self.ask("INFO persistence")?.contains("aof_rewrite_in_progress:0"))
-        })
-    }
 }

@@ -11,10 +11,11 @@ use std::time::{Duration, Instant};
 use rustix::fs::{Advice, fadvise};
 
 use crate::Result;
+use crate::console::Console;
 use crate::generator::{Load, Outcome, Pace, Shape};
 use crate::protocols::{Work, script};
 use crate::report::{Figure, median};
-use crate::servers::{Console, Server, wait_until};
+use crate::servers::{Server, wait_until};
 use crate::template::Values;
 
 pub const USUAL_BODY_BYTES: usize = 100;
@@ -34,7 +35,7 @@ fn per_second(count: u64, outcome: &Outcome) -> Figure {
 }
 
 /// Deep pipelining, to get a server into a state quickly.
-fn filling(work: Work, body_bytes: usize) -> Load<'static> {
+pub fn filling(work: Work, body_bytes: usize) -> Load<'static> {
     Load::new(
         work,
         Shape { connections: 8, depth: (FILL_WINDOW_BYTES / body_bytes).clamp(1, 256), body_bytes },
@@ -49,6 +50,12 @@ pub fn fill(server: &mut Server, work: Work, count: u64) -> Result<()> {
 pub fn rate(server: &mut Server, load: Load) -> Result<Figure> {
     let outcome = load.lasting(server.duration).run(server)?;
     Ok(per_second(outcome.driven.operations, &outcome))
+}
+
+/// The same over TLS, without the handshakes.
+pub fn tls_rate(server: &mut Server, load: Load) -> Result<Figure> {
+    server.switch_to_tls()?;
+    rate(server, load)
 }
 
 /// Messages that reach the followers in a second. The latencies are the producers'.
