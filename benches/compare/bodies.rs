@@ -17,6 +17,11 @@ static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| {
         .collect()
 });
 
+/// Makes the noise now, so that the first measurement does not pay for it.
+pub fn prepare() {
+    LazyLock::force(&NOISE);
+}
+
 fn noise(serial: u32, body_bytes: usize) -> &'static [u8] {
     &NOISE[serial as usize * NOISE_STRIDE % NOISE_STARTS..][..body_bytes - SERIAL_BYTES]
 }

@@ -56,7 +56,7 @@ fn compare(arguments: &[String]) -> Result<()> {
     let mut options = getopts::Options::new();
     options
         .optopt("", "rounds", "how many times each server is measured (3)", "N")
-        .optopt("", "seconds", "how long a timed measurement lasts (0.5)", "S")
+        .optopt("", "seconds", "how long a timed measurement lasts (0.3)", "S")
         .optopt("", "only", &format!("some of {}", Kind::ALL.map(Kind::name).join(",")), "SERVER,...")
         .optopt("", "chart", "also draw the ratios to the best peer, as SVG", "FILE")
         .optflag("", "list", "name the rows and run nothing")
@@ -76,13 +76,15 @@ fn compare(arguments: &[String]) -> Result<()> {
     let rounds = given.opt_get_default("rounds", 3).ok().filter(|&rounds| rounds > 0);
     let rounds = rounds.ok_or("--rounds takes a whole number above 0")?;
     let seconds =
-        given.opt_get_default("seconds", 0.5).ok().filter(|seconds| (0.01..=600.0).contains(seconds));
+        given.opt_get_default("seconds", 0.3).ok().filter(|seconds| (0.01..=600.0).contains(seconds));
     let duration = Duration::from_secs_f64(seconds.ok_or("--seconds takes a number from 0.01 to 600")?);
     let mut kinds = chosen_kinds(given.opt_str("only"))?;
 
     // Some rows hold 10,000 connections, and the servers inherit the limit.
     let limit = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })?;
+
+    bodies::prepare();
 
     let cores = std::thread::available_parallelism()?;
     println!(

@@ -114,7 +114,7 @@ fn dump_and_restore(server: &mut Server) -> Result<(f64, f64)> {
     let (data, dump) = (server.directory().join("data"), server.directory().join("dump"));
     let hopperq = |verb| {
         let mut command = Command::new(Kind::Hopperq.program());
-        command.args([verb, "--data-dir"]).arg(&data).stderr(Stdio::null());
+        command.args([verb, "--data-dir"]).arg(&data).stdout(Stdio::null()).stderr(Stdio::null());
         command
     };
     let dump_seconds = seconds_to_run(hopperq("dump").stdout(File::create(&dump)?))?;

@@ -170,7 +170,8 @@ impl Server {
         roots.add(identity.cert.der().clone())?;
         #[allow(deprecated, reason = "ring has no post-quantum key exchange")]
         let provider = rustls::crypto::ring::default_provider();
-        let config = ClientConfig::builder_with_provider(provider.into()).with_safe_default_protocol_versions()?;
+        let config =
+            ClientConfig::builder_with_provider(provider.into()).with_safe_default_protocol_versions()?;
         self.tls = Some(config.with_root_certificates(roots).with_no_client_auth().into());
         self.options = "--tls-cert cert.pem --tls-key key.pem".into();
         self.kill()?;
@@ -232,7 +233,7 @@ fn spawn(kind: Kind, address: SocketAddr, options: &str, directory: &Path) -> Re
 pub fn wait_until(event: &str, mut has_happened: impl FnMut() -> Result<bool>) -> Result<()> {
     let started = Instant::now();
     while !has_happened()? {
-        if started.elapsed() > 4 * PATIENCE {
+        if started.elapsed() > 8 * PATIENCE {
             return Err(format!("gave up waiting until {event}").into());
         }
         thread::sleep(Duration::from_millis(2));

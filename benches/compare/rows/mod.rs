@@ -1,6 +1,6 @@
 //! The rows. A shape such as 50x16 is 50 connections with 16 operations in flight on each.
 
-use std::time::Duration;
+mod scale;
 
 use crate::generator::{Load, Pace, Shape};
 use crate::protocols::Work::{self, *};
@@ -13,13 +13,11 @@ use crate::servers::Server;
 use crate::template::MOST_KEYS;
 use crate::trials::*;
 use crate::{Result, client_crate, cluster, programs, wrk};
+use scale::{footprint, growth, latency};
 
 const MILLION: u64 = 1_000_000;
 const REDISES: &[Kind] = &[Redis, Valkey];
 const QUEUES: &[Kind] = &[Redis, Valkey, Beanstalkd];
-/// "As fast as", allowing for noise.
-const AS_FAST: f64 = 0.9;
-const FEW_MILLISECONDS: f64 = 0.005;
 
 pub fn all() -> Vec<Row> {
     [
@@ -216,112 +214,6 @@ fn features() -> Vec<Row> {
         Row::new("hand-off-http", "the same with HTTP callers", &[], hand_off(HttpCall))
             .beside("lines", hand_off(Call)),
     ]
-}
-
-fn latency() -> Vec<Row> {
-    let rows = [
-        Row::new("open-loop", "p99 of pushes at a fixed 10,000 a second", &[Redis, Valkey, Bare], |server| {
-            open_loop_p99(server, 10_000)
-        }),
-        Row::new("snapshot-p99", "p99 of 50x1 pushes during SAVE; BGREWRITEAOF, of a million", &[Redis], {
-            |server| snapshot_p99(server, MILLION)
-        })
-        .times(0.5),
-        Row::new("stall-purge", "slowest PING during PURGE; UNLINK, of 3 million", &[Redis], |server| {
-            purge_stall(server, 3 * MILLION)
-        })
-        .under(FEW_MILLISECONDS)
-        .once(),
-        Row::new("stall-delays", "slowest PING while a million delays come due together", &[], |server| {
-            due_together_stall(server, MILLION)
-        })
-        .under(FEW_MILLISECONDS)
-        .once(),
-    ];
-    rows.map(|row| row.unit(Seconds)).into()
-}
-
-fn footprint() -> Vec<Row> {
-    let memory = [
-        Row::new("memory-idle", "resident, with nothing stored", QUEUES, idle_memory).under(8e6),
-        Row::new("memory-5M", "resident, with 5 million queued", &[Redis], |server| {
-            backlog_memory(server, 5 * MILLION, USUAL_BODY_BYTES, "VmRSS")
-        })
-        .times(1.0 / 3.0),
-        Row::new("memory-4GiB", "peak resident, with a 4 GiB backlog of 4 KiB messages", &[], |server| {
-            backlog_memory(server, 1 << 20, 4 << 10, "VmHWM")
-        })
-        .under((128 << 20) as f64),
-        Row::new("memory-waiter", "resident, for each of 10,000 waiting pops", QUEUES, |server| {
-            memory_per_waiter(server, WaitingPop, 10_000)
-        })
-        .under(1e3),
-        Row::new("memory-long-poll", "resident, for each of 10,000 HTTP long polls", &[Nchan], |server| {
-            memory_per_waiter(server, HttpWaitingPop, 10_000)
-        })
-        .under(1e3),
-    ];
-    let restart = Row::new("restart-5M", "after kill -9 with 5 million queued: median of three", &[Redis], {
-        |server| restart_time(server, 5 * MILLION)
-    });
-    let restart = restart.unit(Seconds).times(1.0 / 3.0);
-    memory.map(|row| row.unit(Bytes)).into_iter().chain([restart]).map(Row::once).collect()
-}
-
-/// Cost must not grow with what is stored, so these rows set hopperq beside itself when nearly empty.
-fn growth() -> Vec<Row> {
-    let cycle = |server: &mut Server| rate(server, Load::new(PushThenPop, shape(50, 16)));
-    let after = |stages: &'static [(Work, u64)]| {
-        move |server: &mut Server| {
-            stages.iter().try_for_each(|&(work, count)| fill(server, work, count))?;
-            cycle(server)
-        }
-    };
-    let spread = |queues| {
-        move |server: &mut Server| {
-            fill(server, PushToEach(queues), queues)?;
-            rate(server, Load::new(Spread(queues), shape(50, 16)))
-        }
-    };
-    let post = |streams| {
-        move |server: &mut Server| {
-            fill(server, StreamPostToEach(streams), streams)?;
-            rate(server, Load::new(StreamPostToEach(streams), shape(50, 16)))
-        }
-    };
-    let about = |state| format!("50x16 pushes each followed by a pop, with {state}");
-    const LATER: Work = Delay(Duration::from_secs(3600));
-    let loaded = [
-        Row::new("grow-queued", about("10 million queued"), &[], after(&[(Push, 10 * MILLION)])),
-        Row::new("grow-delays", about("a million delays pending"), &[], after(&[(LATER, MILLION)])),
-        Row::new(
-            "grow-leases",
-            about("a million leases held"),
-            &[],
-            after(&[(Push, MILLION), (Lease, MILLION)]),
-        ),
-        Row::new("grow-connections", about("10,000 idle connections"), &[], move |server| {
-            let _idle = park(server, None, 10_000)?;
-            cycle(server)
-        }),
-    ];
-    let mut rows = Vec::from(loaded.map(|row| row.beside("ten queued", after(&[(Push, 10)])).times(AS_FAST)));
-    rows.extend([
-        Row::new("grow-queues", about("100,000 queues in turn"), &[], spread(100_000))
-            .beside("one queue", spread(1))
-            .times(AS_FAST),
-        Row::new("grow-queues-1M", about("a million queues in turn"), &[], spread(MILLION))
-            .beside("one queue", spread(1))
-            .times(AS_FAST),
-        Row::new("grow-streams", "50x16 posts to 100,000 streams in turn", &[], post(100_000))
-            .beside("one stream", post(1))
-            .times(AS_FAST),
-        Row::new("cold-drain", "50x16 pops of a million, with a cold page cache", &[], |server| {
-            backlog_rate(server, MILLION, true)
-        })
-        .beside("warm", |server| backlog_rate(server, MILLION, false)),
-    ]);
-    rows
 }
 
 fn tools() -> Vec<Row> {
