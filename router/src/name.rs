@@ -28,12 +28,15 @@ impl<'a> Name<'a> {
         Self::from_text(text.into())
     }
 
+    #[inline]
     fn from_text(text: Cow<'a, str>) -> Result<Self> {
+        let is_plain = |byte: u8| matches!(byte, b' '..=b'~') & (byte != b'/') & (byte != b',');
+        let is_forbidden = |c: char| c.is_control() || c == '/' || c == ',';
         let fault = if text.is_empty() {
             "is empty"
         } else if text.len() > Self::MAX_BYTES {
             "is too long"
-        } else if text.contains(|c: char| c.is_control() || c == '/' || c == ',') {
+        } else if !text.bytes().all(is_plain) && text.contains(is_forbidden) {
             "holds a forbidden character"
         } else {
             return Ok(Name { hash: xxh3_64(text.as_bytes()), text });
@@ -84,18 +87,21 @@ impl fmt::Display for Name<'_> {
 }
 
 impl PartialEq<Name<'_>> for Name<'_> {
+    #[inline]
     fn eq(&self, other: &Name<'_>) -> bool {
         self.hash == other.hash && self.text == other.text
     }
 }
 
 impl PartialOrd<Name<'_>> for Name<'_> {
+    #[inline]
     fn partial_cmp(&self, other: &Name<'_>) -> Option<Ordering> {
         Some(Name::cmp(self, other))
     }
 }
 
 impl Ord for Name<'_> {
+    #[inline]
     fn cmp(&self, other: &Self) -> Ordering {
         self.hash.cmp(&other.hash).then_with(|| self.text.cmp(&other.text))
     }

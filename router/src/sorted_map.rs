@@ -1,5 +1,7 @@
 use std::collections::VecDeque;
-use std::sync::Arc;
+
+// Its `make_mut` is a plain load, where that of std is a locked instruction. Every change pays for several.
+use triomphe::Arc;
 
 /// Large enough that a clone of ten million entries takes well under a millisecond, and small enough
 /// that copying or shifting one chunk takes about a microsecond.
@@ -116,7 +118,7 @@ impl<K: Ord + Clone, V: Clone> SortedMap<K, V> {
     where
         K: PartialOrd<Q>,
     {
-        let (chunk, found) = if self.first()?.0 == *key { (0, Ok(0)) } else { self.search(key)? };
+        let (chunk, found) = self.search(key)?;
         let position = found.ok()?;
         let entries = Arc::make_mut(&mut self.chunks[chunk].entries);
         let (_, value) = if position == 0 { entries.pop_front()? } else { entries.remove(position)? };
@@ -155,6 +157,17 @@ impl<K: Ord + Clone, V: Clone> SortedMap<K, V> {
     /// The chunk for `key`, and where in it the key is or would go.
     #[inline]
     fn search<Q>(&self, key: &Q) -> Option<(usize, Result<usize, usize>)>
+    where
+        K: PartialOrd<Q>,
+    {
+        // Many maps have one entry, and in a queue most searches are for the oldest.
+        if self.first().is_some_and(|(first, _)| *first == *key) {
+            return Some((0, Ok(0)));
+        }
+        self.search_all(key)
+    }
+
+    fn search_all<Q>(&self, key: &Q) -> Option<(usize, Result<usize, usize>)>
     where
         K: PartialOrd<Q>,
     {

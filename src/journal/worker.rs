@@ -56,7 +56,9 @@ impl<T: Task> Worker<T> {
     }
 
     pub fn stir(&self) {
-        if std::mem::take(&mut lock(&self.shared.mailbox).asleep) {
+        let mut mailbox = lock(&self.shared.mailbox);
+        if (mailbox.closing || !mailbox.jobs.is_empty()) && std::mem::take(&mut mailbox.asleep) {
+            drop(mailbox);
             self.shared.stirred.notify_one();
         }
     }

@@ -78,9 +78,10 @@ impl Layer {
     }
 
     pub fn matches(&self, hash: Hash) -> bool {
-        let (chunk, mut counters) = self.shape.locate(hash);
+        let (chunk, counters) = self.shape.locate(hash);
         let Some(chunk) = self.chunk(chunk) else { return false };
-        counters.all(|(byte, shift)| chunk[byte] >> shift & SATURATED != 0)
+        // With no early exit, the cache misses overlap.
+        counters.fold(true, |all, (byte, shift)| all & (chunk[byte] >> shift & SATURATED != 0))
     }
 
     pub fn add(&mut self, hash: Hash) {

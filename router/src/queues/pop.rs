@@ -146,15 +146,19 @@ fn set_unlogged(queues: &mut Open<'_>, name: &Name<'_>, id: Id, state: State) {
 }
 
 pub(super) fn settle(queues: &mut Open<'_>, [name_hash, id]: Ticket, arrived: bool) {
+    let likely = queues.volatile().last_settled.take().filter(|name| {
+        name.hash() == name_hash && queues.get(name).is_some_and(|queue| queue.is_reserved(id))
+    });
+    let holder = || queues.with_hash(name_hash, name_hash).find(|(_, queue)| queue.is_reserved(id));
     // A purge or a cancel may have taken it meanwhile.
-    let holder = queues.with_hash(name_hash, name_hash).find(|(_, queue)| queue.is_reserved(id));
-    let Some(name) = holder.map(|(name, _)| name.clone()) else { return };
+    let Some(name) = likely.or_else(|| holder().map(|(name, _)| name.clone())) else { return };
     if arrived {
-        queues.commit(Change::Remove { queue: name, id });
+        queues.commit(Change::Remove { queue: name.borrowed(), id });
     } else {
         set_unlogged(queues, &name, id, State::Ready);
         became_ready(queues, &name);
     }
+    queues.volatile().last_settled = Some(name);
 }
 
 /// Follows any change that makes an old message ready in this queue.

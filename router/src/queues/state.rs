@@ -1,7 +1,8 @@
 //! The queue structure: applying changes and describing itself.
 
-use std::sync::Arc;
 use std::time::Duration;
+
+use triomphe::Arc;
 
 use super::change::{Change, Details, State};
 use super::queue::{Entry, Queue, Stored};
@@ -35,6 +36,8 @@ pub struct Queues {
     /// The time of this turn. It marks queues as used, which is not stored.
     pub(super) turn_time: Time,
     pub(super) traffic: Traffic,
+    /// The queue of the last delivery that was settled, since the next is likely to be from it too.
+    pub(super) last_settled: Option<Name<'static>>,
     footprint: Footprint,
     scrap: Scrap,
 }
@@ -178,7 +181,7 @@ impl Structure for Queues {
                 }
                 self.agenda.remove(&(queue.booked_at, name.owned()));
                 self.alphabetical.remove(&Box::from(&*name));
-                self.discard(Arc::into_inner(queue));
+                self.discard(Arc::try_unwrap(queue).ok());
             }
             Change::Configure { queue, settings } => {
                 self.edit_or_create(&queue, |queue| queue.settings = settings.clone());
