@@ -34,10 +34,20 @@ pub fn connect(arguments: &Arguments) -> Result<Client> {
     Ok(Client::open(config(arguments)?)?)
 }
 
+/// A node that is cut off from its cluster still takes connections, so of several hosts, one that is not is sought.
+fn connect_to_stored_data(arguments: &Arguments) -> Result<Client> {
+    let config = config(arguments)?;
+    let other_hosts = config.hosts.matches(',').count();
+    let mut client = Client::open(config)?;
+    // After an outage, the client's next call goes to the next host.
+    _ = (0..other_hosts).all(|_| client.ready_count().is_err_and(|error| error.is_outage()));
+    Ok(client)
+}
+
 /// Connects and selects the queue.
 pub fn queue(arguments: &Arguments) -> Result<Client> {
     let name = arguments.text("queue")?;
-    let mut client = connect(arguments)?;
+    let mut client = connect_to_stored_data(arguments)?;
     if let Some(name) = name {
         client.use_queue(&name)?;
     }
@@ -51,7 +61,7 @@ pub fn filter(arguments: &Arguments) -> Result<Client> {
         capacity: arguments.number("capacity", COUNT)?,
         error_rate: arguments.number("error", "a rate such as 0.001")?,
     };
-    let mut client = connect(arguments)?;
+    let mut client = connect_to_stored_data(arguments)?;
     client.use_filter(name.as_deref().unwrap_or("default"), options)?;
     Ok(client)
 }

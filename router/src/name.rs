@@ -89,7 +89,9 @@ impl fmt::Display for Name<'_> {
 impl PartialEq<Name<'_>> for Name<'_> {
     #[inline]
     fn eq(&self, other: &Name<'_>) -> bool {
-        self.hash == other.hash && self.text == other.text
+        self.hash == other.hash && self.text.len() == other.text.len()
+            // Names are short, and a call to `memcmp` shows on every request.
+            && self.bytes().zip(other.bytes()).all(|(ours, theirs)| ours == theirs)
     }
 }
 

@@ -77,7 +77,10 @@ fn check(path: &Path, _: &Arguments, empty: Structures) -> io::Result<ExitCode> 
         return Ok(ExitCode::from(1));
     }
     if let Some(place) = unfinished {
-        writeln!(output, "{place}: an unacknowledged write ends the log, which is harmless")?;
+        writeln!(
+            output,
+            "{place}: the log ends in an unfinished write, as after a crash; a start cuts it off"
+        )?;
     }
     writeln!(output, "{path} is sound: {files} files, {sound_bodies} live bodies")?;
     Ok(ExitCode::SUCCESS)
@@ -85,6 +88,7 @@ fn check(path: &Path, _: &Arguments, empty: Structures) -> io::Result<ExitCode> 
 
 fn repair(path: &Path, _: &Arguments, empty: Structures) -> io::Result<ExitCode> {
     allow_many_files()?;
+    crate::cluster::refuse_repair(path).map_err(io::Error::other)?;
     let site = Site::for_repair(path)?;
     let mut examination = tools::examine(site.disk.clone(), empty, PATIENCE)?;
     if examination.findings.is_empty() {

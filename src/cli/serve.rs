@@ -70,8 +70,9 @@ pub fn serve<H: Handler>(arguments: &Arguments, structures: Structures, handler:
 
     if let Some(start) = start {
         reactor.spare_descriptors(cluster::DESCRIPTORS);
-        let (journal, mut driver) =
-            start.run(path.clone(), disk, config, &mut store, Arc::new(reactor.bell())).map_err(unusable)?;
+        let (journal, mut driver) = start
+            .run(path.clone(), disk, config, &mut store, Arc::new(reactor.bell()))
+            .map_err(|error| cluster::advise_member(&unusable(error)))?;
         let engine = Engine::new(store, journal, Forwarding::new(handler), limits, wall_clock());
         run(reactor, engine, |engine, clock| driver.turn(engine, clock), &listening, arguments)
     } else {

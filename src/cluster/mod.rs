@@ -23,7 +23,7 @@ use hopperq_router::Time;
 use serde::{Deserialize, Serialize};
 
 pub use serving::{Forwarding, Twin};
-pub use start::{Address, DESCRIPTORS, Options, Start, refuse_member};
+pub use start::{Address, DESCRIPTORS, Options, Start, advise_member, refuse_member, refuse_repair};
 pub use storage::Roster;
 
 type NodeId = u64;

@@ -12,7 +12,7 @@ use openraft::{BasicNode, SnapshotPolicy};
 use tokio::runtime::{self, Runtime};
 use tokio::sync::mpsc;
 
-use super::network::{Admission, Dialer, Failure, Links, Network, Request, Service, ask};
+use super::network::{Admission, Dialer, Failure, Links, Network, Rejection, Request, Service, ask};
 use super::orders::{self, Bell, Order};
 use super::serving::Driver;
 use super::steward::Steward;
@@ -22,11 +22,15 @@ use crate::journal::disk::Disk;
 use crate::journal::{self, Journal};
 use crate::random;
 
+const MEMBER_ADVICE: &str =
+    "a cluster's member is mended by emptying its directory and starting it with --join";
 /// Set aside for connections to other nodes, and for the files that they are sent.
 pub const DESCRIPTORS: usize = 96;
 /// Nodes may be started together, so the one to join may need a moment.
 const JOIN_PATIENCE: Duration = Duration::from_secs(5);
 const JOIN_RETRY: Duration = Duration::from_millis(100);
+/// Long enough for a member that has been dialling into silence to try again.
+const FOUNDING_PAUSE: Duration = Duration::from_millis(1200);
 /// Short enough to type.
 const LARGEST_NODE_ID: u64 = 999_999_999;
 
@@ -53,6 +57,21 @@ pub struct Start {
     /// Where the others reach this node. `None` for a member that keeps the address that it has.
     address: Option<String>,
     join: Option<String>,
+}
+
+/// The way to mend a member, in place of the advice for a single node.
+pub fn advise_member(damage: &str) -> String {
+    damage.replace(journal::REPAIR_ADVICE, MEMBER_ADVICE)
+}
+
+pub fn refuse_repair(directory: &Path) -> Result<(), String> {
+    match Identity::read(directory) {
+        Ok(None) => Ok(()),
+        _ => Err(format!(
+            "{}: {MEMBER_ADVICE}. If no other has the data, delete the file `node` and repair it into a single node",
+            directory.display()
+        )),
+    }
 }
 
 /// A member's directory used alone would fork the data.
@@ -94,6 +113,9 @@ impl Start {
             }
         }
         let cluster = *dialer.cluster.get_or_insert_with(random);
+        if known.is_none() && options.join.is_none() && options.port != 0 {
+            runtime.block_on(refuse_second_founding(&dialer, &listeners))?;
+        }
         let address = match options.advertise {
             Some(Address { host, port }) => Some(format!("{host}:{}", port.unwrap_or(bound.port()))),
             None => (!bound.ip().is_unspecified() || known.is_none()).then(|| bound.to_string()),
@@ -121,6 +143,7 @@ impl Start {
         store: &mut Store,
         bell: Bell,
     ) -> io::Result<(Journal, Driver)> {
+        let blank = store.structures.clone();
         let (replica, mut journal) =
             Replica::open(path.clone(), Arc::clone(&disk), config, store, Arc::clone(&bell))?;
         self.claim(&*disk, &mut journal, store)?;
@@ -145,7 +168,7 @@ impl Start {
             links: Arc::clone(&links),
             changes: changer.clone(),
             directory: path,
-            receiving: Default::default(),
+            receiving: blank.into(),
         });
         for listener in listeners {
             let _inside = runtime.enter();
@@ -257,6 +280,28 @@ fn listen(options: &Options, last_port: u16) -> Result<Vec<TcpListener>, String>
             .map_err(|error| format!("cannot listen on {address}: {error}; check --bind and --cluster-port"))
     };
     options.addresses.iter().map(bind).collect()
+}
+
+/// A founder that has lost its directory and is started as before would take pushes beside its old cluster.
+/// That cluster's members keep dialling it, which gives them away.
+async fn refuse_second_founding(dialer: &Dialer, listeners: &[TcpListener]) -> Result<(), String> {
+    let await_member = async |listener: &TcpListener| {
+        let listener = tokio::net::TcpListener::try_from(listener.try_clone()?)?;
+        loop {
+            let (socket, peer) = listener.accept().await?;
+            if let Err(Failure::Rejected(Rejection::OtherCluster)) = dialer.accept(socket, |_| false).await {
+                return io::Result::Ok(peer.ip());
+            }
+        }
+    };
+    let callers = futures_util::future::select_all(listeners.iter().map(|it| Box::pin(await_member(it))));
+    match tokio::time::timeout(FOUNDING_PAUSE, callers).await {
+        Ok((Ok(member), ..)) => Err(format!(
+            "a cluster with a member on {member} expects a node at this port; add --join to rejoin it with an \
+             empty directory, or stop its members to found a new one"
+        )),
+        _ => Ok(()),
+    }
 }
 
 /// Gives the id of the cluster at `address`, and the IP address from which it was reached.

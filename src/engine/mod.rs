@@ -27,10 +27,11 @@ use crate::journal::Journal;
 use connection::{Connection, Phase};
 pub use connection::{Readiness, Socket};
 
-/// After this many syncs in a row for one connection alone, the engine syncs on its own thread.
-const LONE_SYNCS: u32 = 8;
-/// A disk slower than this gains nothing from that, and would keep newcomers waiting.
-const QUICK_SYNC: Duration = Duration::from_millis(2);
+/// A write that is smaller than this is synced on the engine's own thread, if the last sync was that quick.
+const SMALL_SYNC_BYTES: u64 = 40 << 10;
+const QUICK_SYNC: Duration = Duration::from_millis(1);
+/// Not so for this long after a hand-off, which must not wait for the disk.
+const HAND_OFF_SPELL: Duration = Duration::from_secs(10);
 /// How long a shutdown waits for requests to finish, and then for their replies to arrive.
 const GRACE: Duration = Duration::from_secs(2);
 
@@ -88,8 +89,7 @@ pub struct Engine<H, S> {
     input_bytes: usize,
     output_bytes: usize,
     transactions: u64,
-    /// The only connection that the latest frames were for, and how many of them.
-    lone_writer: (usize, u32),
+    hands_off_until: Time,
     stopping_since: Option<Time>,
     is_paused: bool,
     scratch: Vec<u8>,
@@ -119,7 +119,7 @@ impl<H: Handler, S: Socket> Engine<H, S> {
             input_bytes: 0,
             output_bytes: 0,
             transactions: 0,
-            lone_writer: (0, 0),
+            hands_off_until: Time::default(),
             stopping_since: None,
             is_paused: false,
             scratch: vec![0; run::READ_BYTES],
@@ -228,7 +228,7 @@ impl<H: Handler, S: Socket> Engine<H, S> {
         let before = self.journal.index();
         self.journal.wants_frame = self.needs_confirmation();
         self.journal.seal(&mut self.store, std::mem::take(&mut self.transactions));
-        if self.journal.index() > before && self.is_lone_writer(before) {
+        if self.should_sync_here(before) {
             self.journal.write_here();
             self.release_synced()?;
         } else {
@@ -239,17 +239,22 @@ impl<H: Handler, S: Socket> Engine<H, S> {
         Ok(())
     }
 
-    /// Handing a sync to another thread costs a wake-up each way, which pays only if others can be served meanwhile.
-    fn is_lone_writer(&mut self, previous_index: u64) -> bool {
-        self.lone_writer = match self.touched[..] {
-            [slot] if slot == self.lone_writer.0 => (slot, self.lone_writer.1.saturating_add(1)),
-            _ => (self.touched.first().copied().unwrap_or(0), 0),
+    /// Handing a sync to another thread costs a wake-up each way, which is more than a small, quick one takes.
+    fn should_sync_here(&mut self, previous_index: u64) -> bool {
+        let is_handing_off = |&slot: &usize| {
+            let reach = &self.connections[slot].peer.reach;
+            reach.local.get() && !reach.stored
         };
-        self.lone_writer.1 >= LONE_SYNCS
+        if self.touched.iter().any(is_handing_off) {
+            self.hands_off_until = self.now() + HAND_OFF_SPELL;
+        }
+        self.journal.index() > previous_index
+            && self.journal.synced() == previous_index
+            && self.journal.unwritten_bytes() < SMALL_SYNC_BYTES
+            && self.journal.last_sync() < QUICK_SYNC
             && self.journal.replication.is_none()
             && self.scheduled.is_empty()
-            && self.journal.synced() == previous_index
-            && self.journal.last_sync() < QUICK_SYNC
+            && self.now() >= self.hands_off_until
     }
 
     fn may_tick(&self) -> bool {

@@ -32,6 +32,7 @@ use bodies::BodyReader;
 use disk::Disk;
 use files::{BodyFile, Manifest};
 use frame::{FRAME_HEADER_BYTES, Stamp};
+pub(crate) use reader::REPAIR_ADVICE;
 pub use replication::Replication;
 use reserve::Reserve;
 use schedule::Schedule;
@@ -145,7 +146,7 @@ impl Journal {
             synced: stamp.index,
             written_segment,
             unwritten_bytes: 0,
-            last_sync: Duration::ZERO,
+            last_sync: Duration::MAX,
             idle_at: Time::default(),
             is_full: false,
             allowance: u64::MAX,

@@ -8,6 +8,8 @@ use super::frame::{FILE_HEADER_BYTES, FRAME_HEADER_BYTES, FileHeader, FileKind, 
 /// Few enough system calls, and still within the processor's cache when the frames are checked and applied.
 const READ_AHEAD_BYTES: usize = 256 << 10;
 
+pub const REPAIR_ADVICE: &str = "restore a backup, or run `hopperq repair`";
+
 pub struct FrameReader {
     file: Box<dyn DiskFile>,
     path: String,
@@ -130,7 +132,6 @@ impl FrameReader {
 
 /// The error for stored data that is not as it was written.
 pub fn damage(path: &str, offset: u64, fault: &str) -> io::Error {
-    let message =
-        format!("{path} is damaged at offset {offset}: {fault}; restore a backup, or run `hopperq repair`");
+    let message = format!("{path} is damaged at offset {offset}: {fault}; {REPAIR_ADVICE}");
     io::Error::new(io::ErrorKind::InvalidData, message)
 }

@@ -316,7 +316,6 @@ fn an_interrupted_repair_is_never_served_and_can_be_run_again() {
         let server = saved_at_20();
         let (directory, dump) = (&server.data_dir, tool("dump", &server.data_dir, "").ok());
         edit(&server, "snapshot", |bytes| bytes[100] ^= 1);
-        fs::write(directory.join("node"), "a member").unwrap();
         let (original, aside) = (files(directory), directory.join("repairing"));
         fs::create_dir(&aside).unwrap();
         for name in original.keys().take(if has_begun_to_write { usize::MAX } else { 1 }) {

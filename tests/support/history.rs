@@ -53,7 +53,7 @@ impl Load {
             if let Ok(mut wire) = TcpStream::connect(address).map(Wire::over)
                 && ask(&mut wire, &format!("USE {queue}")).is_some()
             {
-                while !self.is_over.load(Relaxed) && round(&mut wire, &mut seen).is_some() {}
+                while round(&mut wire, &mut seen).is_some() && !self.is_over.load(Relaxed) {}
                 seen.broken_connections += 1;
             }
             // Only so that a node that is down is not dialled in a tight loop.

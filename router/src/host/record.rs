@@ -96,7 +96,7 @@ pub fn read_body(body: Body, bodies: &mut dyn Bodies) -> Result<Contents> {
     };
     let place = bodies.locate(body.address());
     Err(Code::DAMAGED
-        .because(format!("the body in {place} {fault}; stop the server and run `hopperq repair`")))
+        .because(format!("the body in {place} {fault}; stop the server and run `hopperq repair` (in a cluster, replace the leader instead)")))
 }
 
 fn split(body: Body, mut stored: Bytes) -> Contents {

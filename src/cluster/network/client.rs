@@ -12,14 +12,16 @@ use openraft::raft::{
 };
 use openraft::{BasicNode, RaftNetworkFactory, RaftNetworkV2};
 use serde::de::DeserializeOwned;
+use tokio::time::timeout;
 
 use super::transfer;
 use super::wire::{Connection, Dialer, Failure, Request, ask};
 use crate::cluster::storage::{Copy, Log};
 use crate::cluster::{NodeId, Types, Vote};
 
-/// Each election sends its own, so those to a frozen node must not pile up.
-const VOTE_TIME: Duration = Duration::from_secs(2);
+/// A call to a frozen node must end: votes would pile up, and entries on their way cannot be purged.
+const CALL_TIME: Duration = Duration::from_secs(2);
+const TIME_PER_MIB: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub struct Network {
@@ -45,17 +47,17 @@ impl RaftNetworkFactory<Types> for Network {
 
 impl Client {
     async fn call<T: DeserializeOwned>(&mut self, request: Request) -> Result<T, RPCError<Types>> {
+        let patience = CALL_TIME + TIME_PER_MIB * (request.payload_bytes() >> 20) as u32;
         let mut connection = match self.connection.take() {
             Some(connection) => connection,
             None => self.network.dialer.dial_member(self.target).await.map_err(unreachable)?,
         };
-        let reply = ask(&mut connection, &request).await.map_err(unreachable)?;
+        let reply = timeout(patience, ask(&mut connection, &request))
+            .await
+            .map_err(unreachable)?
+            .map_err(unreachable)?;
         self.connection = Some(connection);
         Ok(reply)
-    }
-
-    async fn call_briefly<T: DeserializeOwned>(&mut self, request: Request) -> Result<T, RPCError<Types>> {
-        tokio::time::timeout(VOTE_TIME, self.call(request)).await.map_err(unreachable)?
     }
 }
 
@@ -76,7 +78,7 @@ impl RaftNetworkV2<Types> for Client {
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        self.call_briefly(Request::PreVote(request)).await
+        self.call(Request::PreVote(request)).await
     }
 
     async fn vote(
@@ -84,7 +86,7 @@ impl RaftNetworkV2<Types> for Client {
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        self.call_briefly(Request::Vote(request)).await
+        self.call(Request::Vote(request)).await
     }
 
     async fn transfer_leader(
@@ -92,7 +94,7 @@ impl RaftNetworkV2<Types> for Client {
         request: TransferLeaderRequest<Types>,
         _: RPCOption,
     ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
-        self.call_briefly(Request::TransferLeader(request)).await
+        self.call(Request::TransferLeader(request)).await
     }
 
     async fn full_snapshot(

@@ -10,4 +10,4 @@ mod wire;
 pub use client::Network;
 pub use links::{FromTwin, Link, Links, Message, ToTwin};
 pub use service::{Admission, Service};
-pub use wire::{Dialer, Failure, Request, ask};
+pub use wire::{Dialer, Failure, Rejection, Request, ask};

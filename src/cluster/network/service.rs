@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use hopperq_router::host::Structures;
 use openraft::raft::StreamAppendResult;
 use serde::{Deserialize, Serialize};
 use tokio::net::TcpListener;
@@ -19,6 +20,8 @@ use crate::cluster::{NodeId, Raft, Types};
 
 /// Strangers must not be able to use up the descriptors.
 const GREETINGS_AT_ONCE: usize = 16;
+/// The leader starts over as soon as a transfer fails, and its damage will still be there.
+const DAMAGE_RETRY: Duration = Duration::from_secs(5);
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 pub struct Service {
@@ -28,8 +31,8 @@ pub struct Service {
     pub links: Arc<Links>,
     pub changes: mpsc::UnboundedSender<Change>,
     pub directory: PathBuf,
-    /// Held while a copy of the state arrives.
-    pub receiving: Mutex<()>,
+    /// Empty structures to check a copy of the state with, held while one arrives.
+    pub receiving: Mutex<Structures>,
 }
 
 /// The answer to a [`Request::Join`].
@@ -88,13 +91,15 @@ impl Service {
                         .await?;
                 }
                 Request::Snapshot(vote, meta, files) => {
-                    let _alone = self.receiving.lock().await;
+                    let alone = self.receiving.lock().await;
+                    let blank = alone.clone();
                     log::info!(
                         "receiving {} bytes of state from node {node}",
                         files.iter().map(|it| it.1).sum::<u64>()
                     );
                     let install = async {
                         let directory = transfer::receive(wire, &self.directory, files).await?;
+                        transfer::verify(&directory, blank).await?;
                         let snapshot =
                             openraft::Snapshot { meta, snapshot: Copy { directory, end: u64::MAX } };
                         raft.install_full_snapshot(vote, snapshot).await.map_err(io::Error::other)
@@ -102,6 +107,9 @@ impl Service {
                     let installed =
                         install.await.inspect_err(|error| log::warn!("cannot receive the state: {error}"));
                     discard_incoming(&self.directory)?;
+                    if installed.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::InvalidData) {
+                        tokio::time::sleep(DAMAGE_RETRY).await;
+                    }
                     send(wire, &installed?).await?;
                 }
                 Request::Join(address) => send(wire, &self.admit(node, address, own_address).await).await?,

@@ -3,7 +3,10 @@
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
 
+use hopperq_router::host::Structures;
 use openraft::alias::SnapshotOf;
 use openraft::raft::SnapshotResponse;
 use tokio::fs::{self, File};
@@ -15,6 +18,7 @@ use crate::cluster::{Types, Vote};
 use crate::journal::disk::Directory;
 use crate::journal::files::{SNAPSHOT, is_state_file};
 use crate::journal::history;
+use crate::tools;
 
 const PIECE_BYTES: usize = 256 << 10;
 
@@ -58,6 +62,19 @@ pub async fn receive(
         file.sync_data().await?;
     }
     Ok(incoming)
+}
+
+/// Damage on the leader must not spread to a member that then passes for a sound replica.
+pub async fn verify(directory: &Path, blank: Structures) -> io::Result<()> {
+    let disk = Arc::new(Directory::unlocked(directory)?);
+    let examine = || tools::examine(disk, blank, Duration::ZERO).map(|it| it.findings.into_iter().next());
+    tokio::task::spawn_blocking(examine).await??.map_or(Ok(()), |finding| {
+        let fault = format!(
+            "the leader's files are damaged ({}); stop it, so that another member leads",
+            finding.fault
+        );
+        Err(io::Error::new(io::ErrorKind::InvalidData, fault))
+    })
 }
 
 async fn copy(

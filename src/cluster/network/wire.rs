@@ -7,6 +7,7 @@ use std::net::SocketAddr;
 use std::sync::Mutex;
 use std::time::Duration;
 
+use openraft::EntryPayload;
 use openraft::alias::SnapshotMetaOf;
 use openraft::raft::{AppendEntriesRequest, TransferLeaderRequest, VoteRequest};
 use serde::de::DeserializeOwned;
@@ -17,7 +18,7 @@ use tokio::time::timeout;
 use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
 
 use super::secret;
-use crate::cluster::{NodeId, Types, Vote};
+use crate::cluster::{Entry, NodeId, Types, Vote};
 
 /// Raised whenever anything that crosses a connection changes.
 const PROTOCOL: u32 = 1;
@@ -56,6 +57,16 @@ pub enum Request {
     Join(String),
     /// Use the connection as the link between the two nodes.
     Link,
+}
+
+impl Request {
+    pub fn payload_bytes(&self) -> usize {
+        let Request::Append(request) = self else { return 0 };
+        let bytes = |entry: &Entry| {
+            if let EntryPayload::Normal(frame) = &entry.payload { frame.payload.len() } else { 0 }
+        };
+        request.entries.iter().map(bytes).sum()
+    }
 }
 
 /// Why there is no connection. It is shown after the other node's address.
@@ -172,7 +183,7 @@ impl fmt::Display for Failure {
             Failure::NotANode => "is not a node's --cluster-port",
             Failure::Rejected(Rejection::OtherProtocol) => "runs a release that cannot share a cluster with this one",
             Failure::Rejected(Rejection::OtherCluster) => {
-                "belongs to another cluster than this data directory; to join that one, use an empty directory"
+                "belongs to another cluster than this node; whichever of the two is astray must --join with an empty directory"
             }
             Failure::Rejected(Rejection::OtherNode) => "is another node than was expected there",
             Failure::Rejected(Rejection::Removed) => {

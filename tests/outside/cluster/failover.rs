@@ -113,3 +113,27 @@ fn a_member_that_was_down_catches_up_from_the_log_or_from_a_copy() {
     eventually("the space comes back", || cluster.nodes.iter().all(|node| node.disk_bytes() < 8 << 20));
     cluster.assert_converged();
 }
+
+#[test]
+fn a_frozen_member_does_not_keep_the_leaders_disk_full() {
+    let cluster = Cluster::start(3, &["--max-disk", "4MiB"]);
+    let [leader, frozen, _] = cluster.roles().map(|node| &cluster.nodes[node]);
+    let push = || leader.http("POST", "/queue/default", [b'x'; 100_000]).status;
+    eventually("the disk is full", || push() == 507);
+    frozen.signal(Signal::STOP);
+    assert_eq!(leader.exchange("PURGE\n"), "ACK\n");
+    eventually("there is room again", || push() == 200);
+}
+
+#[test]
+fn cmd_passes_over_a_node_that_has_no_majority() {
+    let (mut broken, sound) = (Cluster::start(2, &[]), Server::start());
+    broken.nodes[1].kill();
+    eventually("it knows", || broken.view(0)["leader"].is_null());
+    crate::cmd::prints(
+        &sound,
+        &format!("cmd -h {},127.0.0.1:{} -u x; cmd -o", broken.addresses[0], sound.port),
+        0,
+        "x\n",
+    );
+}

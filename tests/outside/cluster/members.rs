@@ -161,3 +161,36 @@ fn neither_the_secret_nor_a_message_crosses_the_wire_in_the_clear() {
     let heard = String::from_utf8_lossy(&heard.lock().unwrap()).into_owned();
     assert!(heard.len() > 3000 && !heard.contains("confidential") && !heard.contains(SECRET));
 }
+
+#[test]
+fn damage_spreads_to_no_newcomer_and_its_cure_founds_no_second_cluster() {
+    let mut cluster = Cluster::start(3, &[]);
+    let (leader, port) =
+        (&cluster.nodes[0], cluster.cluster_address(0).rsplit(':').next().unwrap().to_owned());
+    leader.exchange("PUSH precious\nSAVE\n");
+    for (name, mut bytes) in files(&leader.data_dir) {
+        if let Some(position) = bytes.windows(8).position(|window| window == b"precious") {
+            bytes[position] ^= 1;
+            std::fs::write(leader.data_dir.join(name), bytes).unwrap();
+        }
+    }
+    assert!(leader.exchange("POP\n").contains("replace the leader"));
+    cluster.add(node(hopperq, &[]));
+    eventually("the newcomer objects", || cluster.nodes[3].log().contains("the leader's files are damaged"));
+
+    let damaged = &mut cluster.nodes[0];
+    damaged.stop();
+    tool("repair", &damaged.data_dir, "").refused("--join");
+    std::fs::write(damaged.data_dir.join("snapshot"), "junk").unwrap();
+    assert!(refusal(&mut damaged.command()).contains("--join"));
+    std::fs::remove_dir_all(&damaged.data_dir).unwrap();
+    damaged.arguments.extend(["--cluster-port".into(), port]);
+    assert!(refusal(&mut damaged.command()).contains("expects a node at this port"));
+
+    let join = ["--join".into(), cluster.cluster_address(1)];
+    cluster.nodes[0].arguments.extend(join);
+    cluster.nodes[0].restart();
+    cluster.settle();
+    assert_eq!(cluster.nodes[3].exchange("PEEK\n"), "precious\n");
+    cluster.assert_converged();
+}
