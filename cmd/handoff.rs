@@ -1,4 +1,4 @@
-//! `cmd --call` and `cmd --serve`.
+//! `cmd --call`, `--serve` and `--subscribers`.
 
 use hopperq_client::{CallOptions, Error, Job, Subscription};
 

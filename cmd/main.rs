@@ -3,6 +3,7 @@
 //! `arguments` reads the command line and `server` connects. The actions are in `push`, `pop`,
 //! `worker`, `manage`, `handoff` and `bloom`. The long-running ones share `intake` (taking messages),
 //! `program` (running one), `stop` (signals) and `terminal` (notes and progress).
+//! `input` and `bulk` read standard input; `output` and `pipe` write standard output.
 
 mod arguments;
 mod bloom;
@@ -13,6 +14,7 @@ mod input;
 mod intake;
 mod manage;
 mod output;
+mod pipe;
 mod pop;
 mod program;
 mod push;

@@ -3,12 +3,11 @@
 use std::fmt::Display;
 use std::io::{self, stdout};
 use std::os::fd::AsRawFd;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::fs::{FileType, Mode, OFlags, fstat, open};
-use rustix::io::{Errno, ioctl_fionread};
-use rustix::pipe::{PIPE_BUF, fcntl_getpipe_size, fcntl_setpipe_size};
+use rustix::fs::{Mode, OFlags, open};
+use rustix::io::Errno;
 use serde::Serialize;
 
 use crate::failure::{Failure, Outcome, Result};
@@ -79,65 +78,11 @@ pub fn write_all(bytes: &[u8], written: &mut usize) -> Result<(), Errno> {
     Ok(())
 }
 
-fn wait_for_room(patience: Option<Duration>) -> Result<PollFlags, Errno> {
+pub fn wait_for_room(patience: Option<Duration>) -> Result<PollFlags, Errno> {
     let stdout = stdout();
     let mut watched = [PollFd::new(&stdout, PollFlags::OUT)];
     match poll(&mut watched, patience.and_then(|patience| Timespec::try_from(patience).ok()).as_ref()) {
         Ok(_) | Err(Errno::INTR) => Ok(watched[0].revents()),
         Err(cause) => Err(cause),
-    }
-}
-
-/// Standard output when it is a pipe, where a write proves nothing: the reader may leave without
-/// looking, or read ahead and drop the excess, as `head` does. So the pipe gets one message at a
-/// time, and is shrunk to one page, which makes "there is room" mean "it was read".
-pub struct Pipe {
-    original_bytes: usize,
-}
-
-impl Pipe {
-    pub fn on_stdout() -> Option<Self> {
-        let is_pipe = FileType::from_raw_mode(fstat(stdout()).ok()?.st_mode) == FileType::Fifo;
-        is_pipe.then(|| {
-            let original_bytes = fcntl_getpipe_size(stdout()).unwrap_or(PIPE_BUF);
-            _ = fcntl_setpipe_size(stdout(), PIPE_BUF);
-            Self { original_bytes }
-        })
-    }
-
-    pub fn has_reader(&self) -> bool {
-        !wait_for_room(Some(Duration::ZERO)).is_ok_and(|events| events.contains(PollFlags::ERR))
-    }
-
-    /// Gives the pipe its size back, so that it can hold output for a reader that comes later.
-    pub fn restore_size(&self) {
-        _ = fcntl_setpipe_size(stdout(), self.original_bytes);
-    }
-
-    /// Writes `bytes`, going on from `written`, for up to `patience`. True once all have been read.
-    pub fn hand_over(&self, bytes: &[u8], written: &mut usize, patience: Duration) -> Result<bool, Errno> {
-        let start = Instant::now();
-        while let Some(left) = patience.checked_sub(start.elapsed()) {
-            let events = wait_for_room(Some(left))?;
-            let is_written = *written == bytes.len();
-            if is_written && ioctl_fionread(stdout())? == 0 {
-                return Ok(true);
-            } else if events.contains(PollFlags::ERR) {
-                return Err(Errno::PIPE);
-            } else if events.contains(PollFlags::OUT) && is_written {
-                // Room, yet not empty: earlier output was in the way of shrinking it.
-                _ = fcntl_setpipe_size(stdout(), PIPE_BUF);
-                std::thread::sleep(Duration::from_millis(1));
-            } else if events.contains(PollFlags::OUT) {
-                write_all(&bytes[..bytes.len().min(*written + PIPE_BUF)], written)?;
-            }
-        }
-        Ok(false)
-    }
-}
-
-impl Drop for Pipe {
-    fn drop(&mut self) {
-        self.restore_size();
     }
 }

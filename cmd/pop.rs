@@ -9,9 +9,9 @@ use rustix::io::Errno;
 use crate::arguments::Arguments;
 use crate::failure::{Outcome, Result};
 use crate::intake::Intake;
-use crate::output::{self, Pipe};
-use crate::stop;
+use crate::pipe::Pipe;
 use crate::terminal::Progress;
+use crate::{output, stop};
 
 const LARGEST_BATCH: usize = 1024;
 const BATCH_BYTES: usize = 4 << 20;

@@ -56,7 +56,7 @@ impl Connection {
     }
 
     /// Sends one statement whose end need not be UTF-8. Nothing is put between the two parts.
-    pub fn send_with_tail(&mut self, start: impl Display, tail: &[u8]) -> Result<()> {
+    pub(crate) fn send_with_tail(&mut self, start: impl Display, tail: &[u8]) -> Result<()> {
         if self.output.len() >= CHUNK_BYTES {
             self.flush();
         }
@@ -109,7 +109,7 @@ impl Connection {
     }
 
     /// Waits for the server to say something, or to go. Unlike with a read, silence does no harm.
-    pub fn wait_for_input(&mut self, wait: Duration) -> Result<bool> {
+    pub(crate) fn wait_for_input(&mut self, wait: Duration) -> Result<bool> {
         self.flush();
         let start = Instant::now();
         while self.unread.is_empty() && self.failure.is_none() {

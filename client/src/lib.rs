@@ -38,3 +38,8 @@ pub use error::{Error, Refusal, Result};
 pub use handoff::{CallOptions, Job, Subscription};
 pub use manage::{Listed, Page, Setting, Settings, State, Stats};
 pub use queue::{Message, PushOptions, RetryOptions};
+
+/// Has the examples in the manual compiled.
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/client.md")]
+struct Manual;

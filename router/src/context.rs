@@ -1,3 +1,5 @@
+//! What a handler can reach: its connection, rights, shared state and waiting.
+
 use std::any::Any;
 use std::time::Duration;
 
@@ -95,7 +97,7 @@ impl Context<'_> {
     }
 
     /// Whether the connection has shown a token that the server knows.
-    pub fn has_token(&self) -> bool {
+    pub(crate) fn has_token(&self) -> bool {
         self.peer.identity.is_some()
     }
 
@@ -105,12 +107,12 @@ impl Context<'_> {
     }
 
     /// Whether the server has tokens, and so checks rights.
-    pub fn is_guarded(&self) -> bool {
+    pub(crate) fn is_guarded(&self) -> bool {
         self.store.tokens.is_guarded()
     }
 
     /// Checks that the connection may do anything at all.
-    pub fn require_some_right(&self) -> Result<()> {
+    pub(crate) fn require_some_right(&self) -> Result<()> {
         let check = |right| self.store.tokens.check(self.peer.identity.as_deref(), right, None);
         check(Right::Push).or_else(|_| check(Right::Pop)).or_else(|_| self.check(Right::Read, None))
     }
@@ -164,7 +166,7 @@ impl Context<'_> {
     }
 
     /// Whether a small write would be admitted now, and if not, why.
-    pub fn health(&mut self) -> Result<()> {
+    pub(crate) fn health(&mut self) -> Result<()> {
         self.pin_to_node();
         if self.store.cluster.as_ref().is_some_and(|cluster| cluster.leader.is_none()) {
             return Err(no_majority());

@@ -1,3 +1,5 @@
+//! The trait that a protocol implements, and its input.
+
 use std::ops::Deref;
 
 use bytes::{Buf, BytesMut};

@@ -1,3 +1,5 @@
+//! Reading the options of a request.
+
 use std::borrow::Cow;
 use std::time::Duration;
 

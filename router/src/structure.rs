@@ -1,3 +1,5 @@
+//! The trait that durable state implements, and the handle through which it changes.
+
 use std::marker::PhantomData;
 use std::ops::{AddAssign, Deref, SubAssign};
 
@@ -204,11 +206,7 @@ pub struct Snapshot<'a, S> {
 impl<S: Structure> Snapshot<'_, S> {
     pub fn add(&mut self, change: S::Change<'_>, body: Option<Body>) {
         self.encoded.clear();
-        if self.writer.wants_json() {
-            serde_json::to_writer(&mut self.encoded, &change).expect("a change that JSON can hold");
-        } else {
-            crate::host::encode(&mut self.encoded, &change);
-        }
+        crate::host::encode(&mut self.encoded, &change);
         self.writer.add(S::NAME, &self.encoded, body);
     }
 }

@@ -1,12 +1,16 @@
 //! HTTP and streams on a virtual clock: long waits, expiry, and what is stored.
 
+mod support;
+
 use std::time::Duration;
 
-use hopperq_router::host::{Bodies, Peer, SnapshotWriter, Store, Structures};
+use hopperq_router::host::{Bodies, Peer, Store, Structures};
 use hopperq_router::http::{self, Http};
 use hopperq_router::queues::Queues;
 use hopperq_router::streams::{self, Streams};
-use hopperq_router::{Body, Footprint, Handler, Input, Step, Time};
+use hopperq_router::{Footprint, Handler, Input, Step, Time};
+
+use crate::support::{commit, saved};
 
 const DAY: Duration = Duration::from_secs(86_400);
 
@@ -21,25 +25,6 @@ impl Bodies for NoFiles {
     fn locate(&self, _: u64) -> String {
         unreachable!()
     }
-}
-
-#[derive(Debug, Default, PartialEq)]
-struct Saved(Vec<(String, Option<Body>)>);
-
-impl SnapshotWriter for Saved {
-    fn add(&mut self, _: &'static str, change: &[u8], body: Option<Body>) {
-        self.0.push((String::from_utf8(change.into()).unwrap(), body));
-    }
-
-    fn wants_json(&self) -> bool {
-        true
-    }
-}
-
-fn saved(structures: &Structures) -> Saved {
-    let mut saved = Saved::default();
-    structures.save(&mut saved);
-    saved
 }
 
 fn structures(config: streams::Config) -> Structures {
@@ -153,7 +138,7 @@ fn streams_that_expire_together_go_in_shares_and_leave_nothing() {
         (store.structures.footprint(), store.structures.next_due()),
         (Footprint::default(), Time::NEVER)
     );
-    assert_eq!(saved(&store.structures).0.len(), 1);
+    assert_eq!(saved(&store.structures).len(), 1);
 }
 
 #[test]
@@ -179,15 +164,15 @@ fn the_state_follows_from_the_log_alone_and_from_its_own_json() {
         pass(live, DAY);
     }
     let expected = saved(&live.structures);
-    assert!(expected.0.len() > 5 && expected.0.last().unwrap().0.contains("last_expired_id"));
+    assert!(expected.len() > 5 && expected.last().unwrap().0.contains("last_expired_id"));
 
     let mut replayed = structures(streams::Config { length: 1, ttl: DAY, max_streams: 1 });
     replayed.replay(live.ledger.batch.records(), 0).unwrap();
     assert_eq!((&saved(&replayed), replayed.footprint()), (&expected, live.structures.footprint()));
 
     let restored = &mut store();
-    for (change, body) in &expected.0 {
-        restored.commit_json(&mut NoFiles, "streams", change, body.map(|_| (&b""[..], &b"{}"[..]))).unwrap();
+    for (change, body) in &expected {
+        commit(restored, &mut NoFiles, "streams", change, body.map(|_| (&b""[..], &b"{}"[..])));
     }
-    assert!(saved(&restored.structures).0.iter().map(|it| &it.0).eq(expected.0.iter().map(|it| &it.0)));
+    assert!(saved(&restored.structures).iter().map(|it| &it.0).eq(expected.iter().map(|it| &it.0)));
 }

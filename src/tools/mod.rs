@@ -8,9 +8,9 @@
 //! | `examine`, `salvage` | find the damage, and what state can be had in spite of it |
 //! | `identify`, `walk`, `sift` | do that for a file's header, its frames, and one broken frame's records |
 //! | `builder` | writes a state into a new journal |
-//! | [`replace`] | puts a new journal in a real directory, wholly or not at all |
+//! | `replace` | puts a new journal in a real directory, wholly or not at all |
 
-pub mod replace;
+pub(crate) mod replace;
 
 mod builder;
 mod dump;
@@ -25,8 +25,7 @@ mod walk;
 
 use std::io;
 
-use hopperq_router::Body;
-use hopperq_router::host::{Record, SnapshotWriter, Structures};
+use hopperq_router::host::{Record, Structures};
 
 use crate::journal::disk::Disk;
 
@@ -38,22 +37,16 @@ pub use restore::{Checks, restore};
 const MEMBERSHIP: &str = <crate::cluster::Roster as hopperq_router::Structure>::NAME;
 
 /// Calls `visit` with each change that rebuilds the state, until it fails. Gives their number.
-fn each_change(state: &Structures, visit: impl FnMut(Record<'_>) -> io::Result<()>) -> io::Result<u64> {
-    struct Visitor<F>(F, io::Result<u64>);
-
-    impl<F: FnMut(Record<'_>) -> io::Result<()>> SnapshotWriter for Visitor<F> {
-        fn add(&mut self, structure: &'static str, change: &[u8], body: Option<Body>) {
-            if let Ok(count) = self.1
-                && structure != MEMBERSHIP
-            {
-                self.1 = self.0(Record { structure, change, body }).map(|()| count + 1);
-            }
+fn each_change(state: &Structures, mut visit: impl FnMut(Record<'_>) -> io::Result<()>) -> io::Result<u64> {
+    let mut outcome = Ok(0);
+    state.for_each_record(|record| {
+        if let Ok(count) = outcome
+            && record.structure != MEMBERSHIP
+        {
+            outcome = visit(record).map(|()| count + 1);
         }
-    }
-
-    let mut visitor = Visitor(visit, Ok(0));
-    state.save(&mut visitor);
-    visitor.1
+    });
+    outcome
 }
 
 /// A mistyped path must not pass for an empty server.

@@ -8,7 +8,6 @@ use std::sync::Arc;
 use hopperq_router::host::Structures;
 
 use super::dump::describe;
-use super::each_change;
 use super::examine::COVERED;
 use super::sift::sift;
 use super::view::View;
@@ -94,17 +93,13 @@ impl Salvager<'_, '_> {
             return Ok(logged);
         } else {
             let (mut held, mut added) = (HashSet::new(), 0);
-            each_change(&state, |record| {
-                held.extend(record.body.map(|body| body.address()));
-                Ok(())
-            })?;
-            each_change(&logged, |record| {
+            state.for_each_record(|record| held.extend(record.body.map(|body| body.address())));
+            logged.for_each_record(|record| {
                 if record.body.is_some_and(|body| !held.contains(&body.address())) {
                     state.apply(record);
                     added += 1;
                 }
-                Ok(())
-            })?;
+            });
             let outcome = format!("{added} messages were taken from the log instead; some may be repeats");
             self.walker.report.add(format!("{}: it is incomplete", self.view.path(SNAPSHOT)), &outcome);
         }

@@ -4,22 +4,23 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
 use std::os::fd::FromRawFd;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::ptr::{null, null_mut};
-use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::client::{LONG, address, connect, drain, scripted_peer};
-use crate::support::Server;
+use crate::support::{Server, eventually, search_path};
 
 /// A shell script in which `cmd` is the built program, pointed at `host`.
 pub fn shell(host: &str, script: &str) -> Command {
-    let programs = Path::new(env!("CARGO_BIN_EXE_cmd")).parent().unwrap();
-    let path = format!("{}:{}", programs.display(), std::env::var("PATH").unwrap());
     let mut command = Command::new("sh");
-    command.args(["-c", script]).env_clear().env("PATH", path).env("HOPPERQ_HOST", host).process_group(0);
+    command
+        .args(["-c", script])
+        .env_clear()
+        .env("PATH", search_path())
+        .env("HOPPERQ_HOST", host)
+        .process_group(0);
     command
 }
 
@@ -77,15 +78,6 @@ impl Drop for Running {
 
 fn read_one_line(source: impl std::io::Read) -> String {
     BufReader::with_capacity(1, source).lines().next().unwrap().unwrap()
-}
-
-#[track_caller]
-pub fn until(mut condition: impl FnMut() -> bool) {
-    let start = Instant::now();
-    while !condition() {
-        assert!(start.elapsed() < LONG, "it never happened");
-        std::thread::sleep(Duration::from_millis(5));
-    }
 }
 
 #[test]
@@ -244,11 +236,13 @@ fn follow_outlives_a_restart_and_returns_what_is_unread() {
     let mut follower = Running::start(&server, "-o --follow --lease 1");
     prints(&server, "cmd -u one", 0, "");
     assert_eq!(follower.read_line(), "one");
-    until(|| connect(&server).stats().unwrap().total() == 0);
+    eventually("the queue is empty", || connect(&server).stats().unwrap().total() == 0);
     server.restart();
     prints(&server, "cmd -u two; cmd -u three", 0, "");
     assert_eq!(follower.read_line(), "two");
-    until(|| connect(&server).stats().is_ok_and(|stats| (stats.ready, stats.leased) == (0, 1)));
+    eventually("the message is leased", || {
+        connect(&server).stats().is_ok_and(|stats| (stats.ready, stats.leased) == (0, 1))
+    });
     follower.interrupt();
     assert_eq!(follower.status(), Some(0));
     assert_eq!(drain(&mut connect(&server)), ["three"]);
@@ -297,7 +291,7 @@ fn a_hand_off_outlives_a_restart() {
     fails(&address(&server), "cmd --call upper bad", &["FAILED"]);
     server.restart();
     prints(&server, "echo c | cmd --call upper - -w 1m", 0, "C\n");
-    until(|| connect(&server).subscribers("upper").unwrap() == 2);
+    eventually("both jobs subscribe", || connect(&server).subscribers("upper").unwrap() == 2);
     subscriber.interrupt();
     assert_eq!(subscriber.status(), Some(0));
 }

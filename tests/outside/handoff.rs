@@ -7,7 +7,7 @@ use std::time::Duration;
 use rustix::process::Signal;
 
 use crate::client::connect;
-use crate::routers::files;
+use crate::support::tools::files;
 use crate::support::{Server, Wire, eventually};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -353,7 +353,7 @@ fn many_callers_on_many_topics_are_answered_as_subscribers_come_and_go_and_the_d
     // A server also writes when it starts and stops, so the directory is compared while none runs.
     let mut running = Server::start();
     running.stop();
-    let before = files(&running);
+    let before = files(&running.data_dir);
     running.restart();
     let (server, is_over) = (&running, &AtomicBool::new(false));
     let come_and_go = |topic: usize| {
@@ -391,5 +391,5 @@ fn many_callers_on_many_topics_are_answered_as_subscribers_come_and_go_and_the_d
     handled.dedup();
     assert_eq!(handled.len(), 1000);
     running.stop();
-    assert!(files(&running) == before, "the data directory changed");
+    assert!(files(&running.data_dir) == before, "the data directory changed");
 }

@@ -1,6 +1,6 @@
 //! The line protocol on the wire: framing, every queue statement, and every error.
 
-use crate::support::Server;
+use crate::support::{Server, fits};
 
 /// Statements and their replies. In a reply, `…` stands for any text.
 pub type Transcript<'a> = &'a [(&'a str, &'a str)];
@@ -38,12 +38,6 @@ const TOUR: Transcript = &[
 
 fn input(transcript: Transcript) -> String {
     transcript.iter().map(|(statement, _)| format!("{statement}\n")).collect()
-}
-
-fn fits(line: &str, pattern: &str) -> bool {
-    let Some((start, rest)) = pattern.split_once('…') else { return line == pattern };
-    let Some(line) = line.strip_prefix(start) else { return false };
-    (0..=line.len()).any(|skipped| line.get(skipped..).is_some_and(|line| fits(line, rest)))
 }
 
 #[track_caller]

@@ -69,7 +69,7 @@ fn with_many_queues_the_totals_cover_all_and_the_deepest_are_named() {
 
 #[test]
 fn a_prefix_hides_other_names_and_the_servers_figures() {
-    let server = crate::tokens::start("all admin\nmine read my-\n");
+    let server = Server::with_tokens("all admin\nmine read my-\n");
     let mut wire = server.connect();
     assert_eq!(wire.ask("AUTH all"), "ACK");
     for name in ["my-a", "their-a"] {

@@ -8,7 +8,7 @@ use hopperq_client::{Config, Connection, Error};
 
 use crate::client::{NOW, address, connect};
 use crate::lines::play;
-use crate::support::{Server, Wire, eventually};
+use crate::support::{Server, eventually};
 
 const PIPELINE: usize = 8;
 
@@ -194,20 +194,14 @@ fn pipelined_pops_that_are_never_read_come_back_in_order() {
 }
 
 /// Sends a request that waits, and returns once the server has begun it.
-fn begin_http(server: &Server, target: &str) -> Wire {
-    let mut wire = server.connect();
-    wire.send(format!("GET /health HTTP/1.1\r\n\r\nGET {target} HTTP/1.1\r\n\r\n")).response();
-    wire
-}
-
 #[test]
 fn every_door_leads_to_one_queue_and_the_oldest_waiter_goes_first() {
     let server = Server::start();
     let (mut first, mut third) = (server.connect(), server.connect());
     first.begin("POP 1h");
-    let mut second = begin_http(&server, "/queue/default?wait=1h");
+    let mut second = server.begin_get("/queue/default?wait=1h");
     third.begin("TAKE wait=1h");
-    let mut fourth = begin_http(&server, "/default");
+    let mut fourth = server.begin_get("/default");
 
     server.http("POST", "/queue/default", "one");
     assert_eq!(first.line(), "one");

@@ -1,10 +1,10 @@
 //! Turning routers off, and a server that someone else has built on the library.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
 
+use crate::support::tools::files;
 use crate::support::{Server, hopperq, refusal};
 
 /// `cargo test --test outside` builds no examples, so this does. After a plain `cargo test` it finds it fresh.
@@ -28,11 +28,6 @@ fn counter(arguments: &[&str]) -> Server {
     let mut server = Server::prepare(|| Command::new(&*COUNTER), arguments);
     server.restart();
     server
-}
-
-pub fn files(server: &Server) -> BTreeMap<PathBuf, Vec<u8>> {
-    let paths = std::fs::read_dir(&server.data_dir).unwrap().map(|entry| entry.unwrap().path());
-    paths.map(|path| (path.clone(), std::fs::read(path).unwrap())).collect()
 }
 
 #[test]
@@ -134,10 +129,10 @@ fn a_directory_that_holds_an_unknown_structure_is_refused_and_left_as_it_is() {
         } else {
             server.stop()
         }
-        let before = files(&server);
+        let before = files(&server.data_dir);
         let said = refusal(hopperq().args(["--port", "0", "--data-dir"]).arg(&server.data_dir));
         assert!(said.contains(r#"the structure "counters", which this server does not know"#), "{said}");
-        assert!(files(&server) == before, "the directory changed");
+        assert!(files(&server.data_dir) == before, "the directory changed");
         server.restart();
         assert_eq!(server.exchange("get hits\n"), "7\n");
     }

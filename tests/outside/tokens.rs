@@ -12,20 +12,6 @@ const RIGHTS: [&str; 4] = ["push", "pop", "read", "admin"];
 /// Each right on every name, and all rights on names that no test uses.
 const ONE_FOR_EACH_RIGHT: &str = "push push\npop pop\nread read\nadmin admin\nelsewhere admin elsewhere-\n";
 
-fn prepare(tokens: impl AsRef<[u8]>) -> Server {
-    let mut server = Server::prepare(hopperq, &[]);
-    let path = server.scratch.path().join("tokens");
-    fs::write(&path, tokens).unwrap();
-    server.arguments = vec!["--tokens".into(), path.display().to_string()];
-    server
-}
-
-pub fn start(tokens: &str) -> Server {
-    let mut server = prepare(tokens);
-    server.restart();
-    server
-}
-
 fn reload(server: &Server, tokens: &str) {
     let before = server.log().lines().count();
     fs::write(server.scratch.path().join("tokens"), tokens).unwrap();
@@ -62,7 +48,7 @@ const STATEMENTS: &[(&str, &[&str])] = &[
 
 #[test]
 fn every_verb_needs_its_right() {
-    let server = start(ONE_FOR_EACH_RIGHT);
+    let server = Server::with_tokens(ONE_FOR_EACH_RIGHT);
     let verb = |statement: &str| statement.split(' ').next().unwrap().to_owned();
     let examples: Vec<_> = STATEMENTS.iter().flat_map(|(_, examples)| *examples).map(|it| verb(it)).collect();
     for usage in server.connect().ask("HELP").split("; ") {
@@ -112,7 +98,7 @@ fn right_for(method: &str, path: &[&str]) -> &'static str {
 
 #[test]
 fn every_route_needs_its_right() {
-    let server = start(ONE_FOR_EACH_RIGHT);
+    let server = Server::with_tokens(ONE_FOR_EACH_RIGHT);
     for (route, method) in ROUTES.iter().flat_map(|route| route.methods.iter().map(move |it| (route, *it))) {
         let name = if route.path[0] == "push" { "0".repeat(64) } else { "1".into() };
         let segments = route.path.iter().filter(|it| **it != "..");
@@ -158,7 +144,7 @@ fn every_route_needs_its_right() {
 
 #[test]
 fn a_prefix_holds_for_every_name_in_a_request() {
-    let server = start("all admin\nmine admin my-\nmine read shared-\n");
+    let server = Server::with_tokens("all admin\nmine admin my-\nmine read shared-\n");
     let taken = server.exchange("AUTH all\nUSE their\nPUSH a\nTAKE\nUSE shared-a\nPUSH a\n");
     let receipt = taken.split("receipt=").nth(1).unwrap().split(' ').next().unwrap();
     let statements = format!(
@@ -208,7 +194,7 @@ fn a_token_comes_in_any_of_four_ways_and_lasts_one_http_request() {
 
 #[test]
 fn anonymous_gives_its_rights_to_those_who_send_no_token() {
-    let server = start("anonymous push inbox\nreader read\n");
+    let server = Server::with_tokens("anonymous push inbox\nreader read\n");
     let statements = "USE inbox\nPUSH a\nPOP\nUSE other\nPUSH a\nAUTH anonymous\n";
     assert_eq!(outcomes(&server, statements), "ACK ACK AUTH ACK AUTH AUTH");
     assert_eq!(status(&server, "POST", "/queue/inbox", &[]), 200);
@@ -219,7 +205,7 @@ fn anonymous_gives_its_rights_to_those_who_send_no_token() {
 
 #[test]
 fn sighup_changes_the_rights_of_open_connections_and_ignores_a_bad_file() {
-    let server = start("kept push\nrevoked admin\n");
+    let server = Server::with_tokens("kept push\nrevoked admin\n");
     let [mut kept, mut waiter, mut subscriber, mut follower] = [(); 4].map(|()| server.connect());
     assert_eq!(
         [kept.ask("AUTH kept"), waiter.ask("AUTH revoked"), subscriber.ask("AUTH revoked")],
@@ -251,7 +237,7 @@ fn the_file_is_read_however_it_was_saved_or_refused_by_line() {
         "a push my-\n\u{feff}a read\u{a0}my-",
     ] {
         assert_eq!(
-            outcomes(&start(text), "AUTH a\nLEN\nUSE my-a\nPUSH a\nLEN\nPOP\n"),
+            outcomes(&Server::with_tokens(text), "AUTH a\nLEN\nUSE my-a\nPUSH a\nLEN\nPOP\n"),
             "ACK FORBIDDEN ACK ACK 1 FORBIDDEN"
         );
     }
@@ -266,10 +252,10 @@ fn the_file_is_read_however_it_was_saved_or_refused_by_line() {
         ("\"hush\" push", "no quotes"),
         ("hush\u{200b} push", "visible ASCII"),
     ] {
-        let said = refusal(&mut prepare(format!("a push\n{line}\n")).command());
+        let said = refusal(&mut Server::prepare_with_tokens(format!("a push\n{line}\n")).command());
         assert!(said.contains("line 2") && said.contains(cause) && !said.contains("hush"), "{said}");
     }
-    assert!(refusal(&mut prepare(b"\xff\xfea\0").command()).contains("UTF-8"));
+    assert!(refusal(&mut Server::prepare_with_tokens(b"\xff\xfea\0").command()).contains("UTF-8"));
 }
 
 #[test]
@@ -288,7 +274,8 @@ fn binding_beyond_loopback_needs_a_token_or_open() {
 
 #[test]
 fn proxies_and_other_sites_need_a_token_or_an_option() {
-    let (plain, open, guarded) = (Server::start(), Server::start_with(&["--open"]), start("a read\n"));
+    let (plain, open, guarded) =
+        (Server::start(), Server::start_with(&["--open"]), Server::with_tokens("a read\n"));
     for (header, option, when_open) in [
         ("X-Forwarded-For: 192.0.2.1", "--open", 200),
         ("Forwarded: for=192.0.2.1", "--open", 200),
@@ -308,7 +295,7 @@ fn proxies_and_other_sites_need_a_token_or_an_option() {
 
 #[test]
 fn a_preflight_needs_no_token() {
-    let mut server = prepare("a read\n");
+    let mut server = Server::prepare_with_tokens("a read\n");
     server.arguments.extend(["--allow-origin".into(), "https://example.org".into()]);
     server.restart();
     let headers = ["Origin: https://example.org", "Access-Control-Request-Method: GET"];

@@ -6,8 +6,8 @@ use std::fs;
 use hopperq_client::Client;
 
 use crate::client::{address, connect, drain};
-use crate::cmd::{Running, prints, run, until};
-use crate::support::Server;
+use crate::cmd::{Running, prints, run};
+use crate::support::{Server, eventually};
 
 fn dead_letters(server: &Server) -> Vec<String> {
     let mut client = connect(server);
@@ -116,7 +116,7 @@ fn a_batch_survives_failing_jobs_and_killed_workers_and_servers() {
         while let before = left(&mut client)
             && before > job_count - job_count * kill / (KILLS + 2)
         {
-            until(|| left(&mut client) < before);
+            eventually("the workers get further", || left(&mut client) < before);
         }
         if kill % 2 == 0 {
             server.restart();

@@ -10,6 +10,7 @@ mod server;
 mod usage;
 mod wire;
 
+use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -28,6 +29,20 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
         assert!(started.elapsed() < PATIENCE, "never happened: {what}");
         std::thread::sleep(Duration::from_millis(5));
     }
+}
+
+/// A `PATH` on which `cmd` and `hopperq` are the built programs.
+pub fn search_path() -> String {
+    let programs = Path::new(env!("CARGO_BIN_EXE_cmd")).parent().unwrap();
+    format!("{}:{}", programs.display(), std::env::var("PATH").unwrap())
+}
+
+/// In `pattern`, `…` stands for any part of one line.
+pub fn fits(text: &str, pattern: &str) -> bool {
+    let Some((start, rest)) = pattern.split_once('…') else { return text == pattern };
+    let Some(text) = text.strip_prefix(start) else { return false };
+    let line_end = text.find('\n').unwrap_or(text.len());
+    (0..=line_end).filter_map(|skipped| text.get(skipped..)).any(|tail| fits(tail, rest))
 }
 
 /// Runs a program that sets the scene.

@@ -52,6 +52,21 @@ impl Server {
         server
     }
 
+    pub fn with_tokens(lines: &str) -> Server {
+        let mut server = Server::prepare_with_tokens(lines);
+        server.restart();
+        server
+    }
+
+    /// The lines go in the file `tokens` in `scratch`.
+    pub fn prepare_with_tokens(lines: impl AsRef<[u8]>) -> Server {
+        let mut server = Server::prepare(hopperq, &[]);
+        let path = server.scratch.path().join("tokens");
+        std::fs::write(&path, lines).unwrap();
+        server.arguments = vec!["--tokens".into(), path.display().to_string()];
+        server
+    }
+
     /// A server that [`Server::restart`] will start. `command` may set variables, or wrap the program in another.
     pub fn prepare(command: impl Fn() -> Command + Send + Sync + 'static, arguments: &[&str]) -> Server {
         let scratch = TempDir::new().unwrap();
@@ -148,6 +163,15 @@ impl Server {
     /// Sends the bytes on a new connection, half-closes, and gives all that comes back.
     pub fn exchange(&self, input: impl AsRef<[u8]> + Sync) -> String {
         self.connect().exchange(input)
+    }
+
+    /// Sends a GET that waits, and returns once the server has begun it.
+    #[track_caller]
+    pub fn begin_get(&self, target: &str) -> Wire {
+        let mut wire = self.connect();
+        wire.send(format!("GET /health HTTP/1.1\r\n\r\nGET {target} HTTP/1.1\r\n\r\n"));
+        assert_eq!(wire.response().status, 200);
+        wire
     }
 
     /// One HTTP request on a new connection.

@@ -1,12 +1,11 @@
 //! Real HTTP clients, with their own defaults.
 
 use std::io::Read;
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
+use std::process::Command;
 
-use rustix::process::{Pid, Signal, geteuid, kill_process_group};
 use serde_json::json;
 
+use crate::browser::Browser;
 use crate::support::{PATIENCE, Server};
 
 /// Runs a script that finds the server in `$PORT` and `$URL`, and gives its output.
@@ -131,35 +130,6 @@ fn ruby_as_the_semq_client() {
     assert_eq!(run(&Server::start(), ["ruby", "-e"], script), "Hello World!\n[\"queuename\"]\ndeleted\n");
 }
 
-/// Headless Chromium with a page open. It is killed when dropped.
-struct Browser(Child);
-
-impl Browser {
-    fn open(server: &Server, url: &str) -> Browser {
-        let mut command = Command::new("chromium");
-        command.args([
-            "--headless",
-            "--disable-gpu",
-            "--disable-quic",
-            "--no-first-run",
-            "--no-proxy-server",
-        ]);
-        command.args(["--disable-background-networking", "--disable-component-update", "--disable-sync"]);
-        command.arg("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1");
-        command.args(geteuid().is_root().then_some("--no-sandbox"));
-        command.arg(format!("--user-data-dir={}", server.scratch.path().join("browser").display()));
-        command.arg(url).env("TMPDIR", server.scratch.path());
-        Browser(command.stdout(Stdio::null()).stderr(Stdio::null()).process_group(0).spawn().unwrap())
-    }
-}
-
-impl Drop for Browser {
-    fn drop(&mut self) {
-        _ = kill_process_group(Pid::from_child(&self.0), Signal::KILL);
-        _ = self.0.wait();
-    }
-}
-
 /// Serves one page from another origin, for as long as the tests run.
 fn serve_page(listener: std::net::TcpListener, page: String) {
     for mut stream in listener.incoming().flatten() {
@@ -202,7 +172,8 @@ fn chromium_follows_a_stream_across_a_crash_and_obeys_the_browser_rules() {
         </script>"#
     );
     std::thread::spawn(|| serve_page(site, page));
-    let _browser = Browser::open(&wary, &origin);
+    let browser = Browser::start();
+    browser.open(&origin);
     let report = |server: &Server| {
         let leased = server.http("GET", "/queue/report?wait=29&lease=1h", "");
         leased.text().to_owned()

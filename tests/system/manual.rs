@@ -1,10 +1,10 @@
 //! The manual's examples run as written.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::{env, fs};
 
-use crate::support::{PATIENCE, Server};
+use crate::support::{PATIENCE, Server, fits, search_path};
 
 fn pages() -> Vec<PathBuf> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
@@ -40,11 +40,10 @@ fn run(command: &str, server: &Server) -> String {
         .replace("localhost:3443", &format!("127.0.0.1:{port}"))
         .replace("localhost 3443", &format!("127.0.0.1 {port}"));
     assert!(!aimed.replace(&port, "").contains("3443"), "this would miss the test's server: {command}");
-    let programs = Path::new(env!("CARGO_BIN_EXE_cmd")).parent().unwrap();
     let ran = Command::new("timeout")
         .args([&PATIENCE.as_secs().to_string(), "sh", "-c", &format!("exec 2>&1\n{aimed}")])
         .env_clear()
-        .env("PATH", format!("{}:{}", programs.display(), env::var("PATH").unwrap()))
+        .env("PATH", search_path())
         .env("HOPPERQ_PORT", port)
         .env("TMPDIR", server.scratch.path())
         .current_dir(server.scratch.path())
@@ -55,23 +54,15 @@ fn run(command: &str, server: &Server) -> String {
     if ran.status.success() { output } else { format!("{output}({})\n", ran.status) }
 }
 
-/// `...` stands for any part of one line.
-fn fits(shown: &str, printed: &str) -> bool {
-    let Some((start, rest)) = shown.split_once("...") else { return shown == printed };
-    let Some(printed) = printed.strip_prefix(start) else { return false };
-    let line_end = printed.find('\n').unwrap_or(printed.len());
-    (0..=line_end).filter_map(|skipped| printed.get(skipped..)).any(|tail| fits(rest, tail))
-}
-
 #[test]
 fn every_console_example_prints_what_its_page_shows() {
     let (mut count, mut faults) = (0, String::new());
     for page in pages() {
         let server = Server::start();
         for Example { command, output } in examples(&fs::read_to_string(&page).unwrap()) {
-            let printed = run(&command, &server);
+            let (printed, pattern) = (run(&command, &server), output.replace("...", "…"));
             // A page cannot show that the last newline is missing.
-            if !fits(&output, &printed) && !fits(&output, &format!("{printed}\n")) {
+            if !fits(&printed, &pattern) && !fits(&format!("{printed}\n"), &pattern) {
                 faults += &format!("{}: $ {command}shows:\n{output}prints:\n{printed}\n", page.display());
             }
             count += 1;

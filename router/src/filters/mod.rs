@@ -113,7 +113,7 @@ pub fn info(context: &mut Context<'_>, name: &Name<'_>) -> Result<Info> {
 }
 
 /// Some of the filters that the connection may read, in alphabetical order.
-pub fn list(context: &mut Context<'_>, most: usize) -> Result<BTreeMap<String, Info>> {
+pub(crate) fn list(context: &mut Context<'_>, most: usize) -> Result<BTreeMap<String, Info>> {
     let (filters, allowed) = context.browse::<Filters>(Right::Read)?;
     let readable = filters.by_name.iter().take(SEARCHED_NAMES).filter(|(name, _)| allowed(name));
     Ok(readable.take(most).map(|(name, filter)| (name.to_string(), describe(Some(filter)))).collect())

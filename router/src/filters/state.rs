@@ -14,7 +14,9 @@ pub(super) const FILTER_BYTES: u64 = 512;
 /// Of a dropped filter, up to a mebibyte each.
 const SHELVES_FREED_PER_TURN: usize = 2;
 
+/// What is stored about filters. The order of variants and fields is part of the file format.
 #[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Change<'a> {
     #[serde(borrow)]
     pub(super) filter: Name<'a>,
@@ -23,6 +25,7 @@ pub struct Change<'a> {
 }
 
 #[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub(super) enum Edit<'a> {
     Created {
         capacity: u64,

@@ -1,41 +1,16 @@
 use std::collections::BTreeMap;
 
-use bytes::Bytes;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::layer::Layer;
 use super::*;
-use crate::host::{Bodies, Frozen, Peer, SnapshotRecords, SnapshotWriter, Store, Structures};
+use crate::host::{Frozen, NoBodies, Peer, SnapshotRecords, SnapshotWriter, Store, Structures};
 use crate::{Body, Time};
-
-struct NoBodies;
-
-impl Bodies for NoBodies {
-    fn fetch(&mut self, _: u64, _: usize) -> std::io::Result<Bytes> {
-        unreachable!("a filter has no bodies")
-    }
-
-    fn locate(&self, _: u64) -> String {
-        unreachable!("a filter has no bodies")
-    }
-}
 
 impl SnapshotWriter for SnapshotRecords {
     fn add(&mut self, structure: &'static str, change: &[u8], body: Option<Body>) {
         SnapshotRecords::add(self, structure, change, body);
-    }
-}
-
-struct Json(Vec<String>);
-
-impl SnapshotWriter for Json {
-    fn add(&mut self, _: &'static str, change: &[u8], _: Option<Body>) {
-        self.0.push(String::from_utf8(change.into()).unwrap());
-    }
-
-    fn wants_json(&self) -> bool {
-        true
     }
 }
 
@@ -145,18 +120,25 @@ fn repeats_and_deleted_items_do_not_make_a_filter_grow() {
 fn a_filter_comes_back_from_json() {
     let mut store = with_filter(10, 1e-9);
     (0..500).for_each(|item| _ = run(&mut store, add, item));
-    let (mut json, mut copy) = (Json(Vec::new()), empty());
-    store.structures.save(&mut json);
+    let (mut changes, mut copy) = (Vec::new(), empty());
+    store.structures.for_each_record(|record| {
+        let mut json = Vec::new();
+        assert!(store.structures.change_to_json(record, &mut json));
+        changes.push(String::from_utf8(json).unwrap());
+    });
     // A snapshot holds none of these.
     let others = [Edit::Added([u64::MAX, 1 << 63]), Edit::Deleted([u64::MAX, 1 << 63]), Edit::Dropped];
     let filters = [Name::initial(), Name::initial(), Name::new("\"é\\").unwrap()];
-    json.0.extend(
+    changes.extend(
         filters
             .into_iter()
             .zip(others)
             .map(|(filter, edit)| serde_json::to_string(&Change { filter, edit }).unwrap()),
     );
-    json.0.iter().for_each(|change| copy.commit_json(&mut NoBodies, "filters", change, None).unwrap());
+    for json in changes {
+        let change = copy.structures.change_from_json("filters", &json).unwrap();
+        copy.commit_encoded(&mut NoBodies, "filters", &change, None).unwrap();
+    }
     assert!(layers(&store).len() > 1 && snapshot(&copy.structures) == snapshot(&store.structures));
 }
 

@@ -19,6 +19,6 @@ mod tests;
 mod verbs;
 
 pub use calls::{Call, FAILED, NO_SUBSCRIBERS, call, hang_up};
-pub use listing::{TopicInfo, topics};
+pub(crate) use listing::topics;
 pub use relay::{Relay, link_down, link_up, receive, take_outgoing};
 pub use verbs::Handoff;

@@ -32,13 +32,24 @@ pub trait Bodies {
     fn locate(&self, address: u64) -> String;
 }
 
+/// For tests that read no body from an earlier batch.
+#[cfg(test)]
+pub(crate) struct NoBodies;
+
+#[cfg(test)]
+impl Bodies for NoBodies {
+    fn fetch(&mut self, _: u64, _: usize) -> std::io::Result<Bytes> {
+        unreachable!()
+    }
+
+    fn locate(&self, _: u64) -> String {
+        unreachable!()
+    }
+}
+
 /// Takes the changes of a [`Frozen`] state, already encoded.
 pub trait SnapshotWriter {
     fn add(&mut self, structure: &'static str, change: &[u8], body: Option<Body>);
-
-    fn wants_json(&self) -> bool {
-        false
-    }
 }
 
 /// What the server and a handler both know about a connection.

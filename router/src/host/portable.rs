@@ -4,7 +4,7 @@ use serde::Deserialize;
 
 use super::erased::Loan;
 use super::record::{self, ReplayError, STRUCTURE, encode};
-use super::{Bodies, Store, Structures};
+use super::{Bodies, SnapshotWriter, Store, Structures};
 use crate::{Body, Structure};
 
 /// One change in its stored encoding.
@@ -46,6 +46,19 @@ impl Structures {
         self.0.iter().map(|structure| structure.name())
     }
 
+    /// Calls `visit` with each of the changes that rebuild the state.
+    pub fn for_each_record(&self, visit: impl FnMut(Record<'_>)) {
+        struct Visitor<F>(F);
+
+        impl<F: FnMut(Record<'_>)> SnapshotWriter for Visitor<F> {
+            fn add(&mut self, structure: &'static str, change: &[u8], body: Option<Body>) {
+                self.0(Record { structure, change, body });
+            }
+        }
+
+        self.save(&mut Visitor(visit));
+    }
+
     /// Reads records that lie at `address`. To start within a frame, say which `structure` comes first.
     pub fn records<'a>(&self, records: &'a [u8], address: u64, structure: Option<&str>) -> Records<'_, 'a> {
         let position = structure.and_then(|name| self.position(name).ok());
@@ -81,18 +94,6 @@ impl Structures {
 }
 
 impl Store {
-    /// As [`Store::commit_encoded`], for a change given as JSON.
-    pub fn commit_json(
-        &mut self,
-        bodies: &mut dyn Bodies,
-        structure: &str,
-        json: &str,
-        body: Option<(&[u8], &[u8])>,
-    ) -> Result<(), String> {
-        let change = self.structures.change_from_json(structure, json)?;
-        self.commit_encoded(bodies, structure, &change, body).map_err(|error| error.to_string())
-    }
-
     /// Commits a change given in its stored encoding, with the label and data of its body if it has one.
     pub fn commit_encoded(
         &mut self,

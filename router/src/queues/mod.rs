@@ -27,7 +27,7 @@ pub use message::{DEFAULT_PRIORITY, Id, Message, Priority};
 pub use pop::{Pop, Popped, peek, pop, pop_batch, pop_if};
 pub use push::{Push, push, push_all};
 pub use state::{Config, Queues};
-pub use survey::{Counts, Survey, Traffic};
+pub(crate) use survey::{Counts, Survey, Traffic};
 
 type Open<'a> = crate::Durable<'a, Queues>;
 

@@ -102,12 +102,8 @@ impl Streams {
         Streams { config, ..Streams::default() }
     }
 
-    pub fn len(&self) -> usize {
+    pub(super) fn len(&self) -> usize {
         self.by_digest.len()
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.by_digest.is_empty()
     }
 
     /// The agenda can lag when much comes due at once, so this looks at the time itself.

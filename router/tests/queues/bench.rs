@@ -9,6 +9,8 @@ use hopperq_router::mq::Mq;
 use hopperq_router::queues::{Config, Queues};
 use hopperq_router::{Body, Contents, Handler, Input, Step, Time};
 
+use crate::support::{commit, saved};
+
 /// Every record there has been. An address is a position in it.
 #[derive(Default)]
 struct Log(Vec<u8>);
@@ -32,18 +34,6 @@ struct Saved {
 impl SnapshotWriter for Saved {
     fn add(&mut self, structure: &'static str, change: &[u8], body: Option<Body>) {
         self.records.add(structure, change, body);
-    }
-}
-
-struct Dump(Vec<(String, Option<Body>)>);
-
-impl SnapshotWriter for Dump {
-    fn add(&mut self, _: &'static str, change: &[u8], body: Option<Body>) {
-        self.0.push((String::from_utf8(change.to_vec()).unwrap(), body));
-    }
-
-    fn wants_json(&self) -> bool {
-        true
     }
 }
 
@@ -143,7 +133,7 @@ impl Bench {
         let (dump, mut restored) = (self.dump(), Bench::at(self.config, self.store.ledger.now));
         for (json, contents) in &dump {
             let body = contents.as_ref().map(|contents| (&*contents.label, &*contents.data));
-            restored.store.commit_json(&mut restored.log, "queues", json, body).unwrap();
+            commit(&mut restored.store, &mut restored.log, "queues", json, body);
         }
         restored.seal();
         assert_eq!(restored.dump(), dump);
@@ -151,14 +141,12 @@ impl Bench {
     }
 
     fn dump(&mut self) -> Vec<(String, Option<Contents>)> {
-        let mut dump = Dump(Vec::new());
-        self.store.structures.save(&mut dump);
         let mut read = |body| read_body(body, &mut self.log).unwrap();
-        dump.0.into_iter().map(|(json, body)| (json, body.map(&mut read))).collect()
+        saved(&self.store.structures).into_iter().map(|(json, body)| (json, body.map(&mut read))).collect()
     }
 
     pub fn commit(&mut self, json: &str, body: Option<&[u8]>) {
-        self.store.commit_json(&mut self.log, "queues", json, body.map(|body| (&b""[..], body))).unwrap();
+        commit(&mut self.store, &mut self.log, "queues", json, body.map(|body| (&b""[..], body)));
         self.seal();
     }
 

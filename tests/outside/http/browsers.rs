@@ -89,7 +89,7 @@ fn allowed_origins_get_cors() {
 
 #[test]
 fn a_token_admits_a_foreign_page_unless_the_browser_may_have_added_it() {
-    let server = with_tokens("s3cret admin\n");
+    let server = Server::with_tokens("s3cret admin\n");
     let (bearer, basic) = ("Authorization: Bearer s3cret", "Authorization: Basic OnMzY3JldA==");
     assert_eq!(push(&server, &[SITE, "Host: queue.example", bearer]).status, 200);
     assert_eq!(push(&server, &["Host: queue.example", basic]).status, 200);
@@ -97,7 +97,7 @@ fn a_token_admits_a_foreign_page_unless_the_browser_may_have_added_it() {
     assert_refused(&push(&server, &[SITE, basic]), 403, "another site");
     assert_refused(&push(&server, &["Sec-Fetch-Site: cross-site", basic]), 403, "another site");
     assert_refused(&push(&server, &["Host: queue.example", "X-Forwarded-For: 192.0.2.1"]), 401, "token");
-    assert_eq!(push(&with_tokens("anonymous push\n"), &["X-Forwarded-For: 192.0.2.1"]).status, 200);
+    assert_eq!(push(&Server::with_tokens("anonymous push\n"), &["X-Forwarded-For: 192.0.2.1"]).status, 200);
 }
 
 #[test]

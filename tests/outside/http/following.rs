@@ -4,6 +4,7 @@ use rustix::process::Signal;
 use serde_json::Value;
 
 use super::*;
+use crate::support::Wire;
 
 const EVENTS: &str = "Accept: text/event-stream\r\n";
 
@@ -104,7 +105,7 @@ fn a_stalled_reader_holds_up_nobody_and_is_cut_off() {
 
 #[test]
 fn a_reader_loses_its_connection_with_its_token() {
-    let server = with_tokens("viewer read\n");
+    let server = Server::with_tokens("viewer read\n");
     let (mut reader, _) = follow(&server, "streaming=1&token=viewer", "");
     std::fs::write(&server.arguments[1], "other read\n").unwrap();
     server.signal(Signal::HUP);

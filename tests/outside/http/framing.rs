@@ -5,7 +5,7 @@ use super::*;
 #[test]
 fn broken_requests_are_told_why_and_disturb_nobody() {
     let server = Server::start_with(&["--max-message", "1KiB"]);
-    let mut bystander = park(&server, "/queue/b");
+    let mut bystander = server.begin_get("/queue/b");
     let chunked = |chunks: &str| format!("Transfer-Encoding: chunked\r\n\r\n{chunks}");
     let cases: &[(&str, u16, &str)] = &[
         ("Content-Length: 1\r\nContent-Length: 2\r\n\r\nab", 400, "two ways"),
@@ -65,7 +65,7 @@ fn the_body_of_a_refused_request_never_runs() {
 #[test]
 fn a_request_left_half_sent_times_out() {
     let server = Server::start_with(&["--request-timeout", "100ms"]);
-    let (mut idle, head) = (park(&server, "/health"), "POST /queue/a HTTP/1.1\r\n");
+    let (mut idle, head) = (server.begin_get("/health"), "POST /queue/a HTTP/1.1\r\n");
     let halves = ["Conte", "Content-Length: 9\r\n\r\nhalf", "Transfer-Encoding: chunked\r\n\r\n1\r\nx\r\n"];
     for half in halves {
         let mut wire = server.connect();
@@ -98,7 +98,7 @@ fn input_may_be_split_at_any_byte() {
 #[test]
 fn pipelined_replies_keep_their_order_behind_a_wait() {
     let server = Server::start();
-    let mut wire = park(&server, "/queue/a");
+    let mut wire = server.begin_get("/queue/a");
     wire.send("GET /queue/b/push?body=2 HTTP/1.1\r\n\r\nGET /no/route HTTP/1.1\r\n\r\nGET /queue/b HTTP/1.1\r\n\r\n");
     post(&server, "/queue/a", "1");
     assert_eq!([(); 2].map(|()| wire.response().text().to_owned()), ["1", "Posted"]);
@@ -150,7 +150,7 @@ fn a_405_says_what_is_allowed() {
 
 #[test]
 fn an_upload_without_the_right_is_refused_at_its_head() {
-    let server = with_tokens("reader read\nsensor push sensor-\n");
+    let server = Server::with_tokens("reader read\nsensor push sensor-\n");
     let head =
         |target: &str| format!("POST {target} HTTP/1.1\r\nContent-Length: 9\r\nExpect: 100-continue\r\n\r\n");
     for path in

@@ -29,7 +29,7 @@ fn the_examples_of_nmpriq() {
         }
         assert_eq!(get(&server, "/queueName?wait=0").status, 404);
     }
-    let mut waiter = park(&server, "/queueName");
+    let mut waiter = server.begin_get("/queueName");
     post(&server, "/queueName", r#"{"key":"late"}"#);
     assert_eq!(waiter.response().text(), r#"{"key":"late","priority":10}"#);
 }

@@ -8,7 +8,7 @@ mod items;
 mod queue;
 mod streams;
 
-use crate::support::{Response, Server, Wire};
+use crate::support::{Response, Server};
 
 #[track_caller]
 fn get(server: &Server, target: &str) -> Response {
@@ -28,15 +28,6 @@ fn raw(server: &Server, request: impl AsRef<[u8]>) -> Response {
     server.connect().send(request).response()
 }
 
-/// Sends a GET that waits, and returns once the server has begun it.
-#[track_caller]
-fn park(server: &Server, target: &str) -> Wire {
-    let mut wire = server.connect();
-    wire.send(format!("GET /health HTTP/1.1\r\n\r\nGET {target} HTTP/1.1\r\n\r\n"));
-    assert_eq!(wire.response().status, 200);
-    wire
-}
-
 /// Pops all that a queue holds.
 #[track_caller]
 fn drain(server: &Server, queue: &str) -> Vec<String> {
@@ -50,15 +41,6 @@ fn drain(server: &Server, queue: &str) -> Vec<String> {
 fn assert_refused(response: &Response, status: u16, cause: &str) {
     assert_eq!(response.status, status, "{}", response.text());
     assert!(response.json()["message"].as_str().unwrap().contains(cause), "{}", response.text());
-}
-
-fn with_tokens(lines: &str) -> Server {
-    let mut server = Server::prepare(crate::support::hopperq, &[]);
-    let path = server.scratch.path().join("tokens");
-    std::fs::write(&path, lines).unwrap();
-    server.arguments = vec!["--tokens".into(), path.display().to_string()];
-    server.restart();
-    server
 }
 
 /// What `printf hello | sha256sum` prints.

@@ -67,7 +67,7 @@ fn delete_drops_messages_and_ends_waits() {
     post(&server, "/queue/my_awesome_queue_name", "x");
     assert_eq!(server.http("DELETE", "/queue/my_awesome_queue_name", "").text(), "deleted");
     assert_eq!(get(&server, "/queues").text(), "[]");
-    let (mut plain, mut script) = (park(&server, "/queue/a"), park(&server, "/queue/b?jsonp=f"));
+    let (mut plain, mut script) = (server.begin_get("/queue/a"), server.begin_get("/queue/b?jsonp=f"));
     assert_eq!(server.http("DELETE", "/queue/a/queue/b", "").status, 200);
     assert_eq!((plain.response().status, script.response().text()), (404, "f();"));
 }
@@ -88,7 +88,7 @@ fn the_welcome_page_and_the_flash_policy() {
 fn waiters_of_every_door_are_served_oldest_first() {
     let server = Server::start();
     let (mut first, gone, mut second) =
-        (park(&server, "/queue/a"), park(&server, "/queue/a"), park(&server, "/a"));
+        (server.begin_get("/queue/a"), server.begin_get("/queue/a"), server.begin_get("/a"));
     let mut third = server.connect();
     third.begin("USE a").line();
     third.begin("POP 30");

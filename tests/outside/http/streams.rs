@@ -166,7 +166,7 @@ fn an_expired_stream_makes_room_and_its_ids_are_not_used_again() {
 
 #[test]
 fn tokens_guard_streams_too() {
-    let server = with_tokens("sensor push\nviewer read he\n");
+    let server = Server::with_tokens("sensor push\nviewer read he\n");
     assert_eq!(server.http("POST", "/stream/hello", "a=1").status, 401);
     post(&server, &format!("/push/{HASH_OF_HELLO}?token=sensor"), "a=1");
     for target in

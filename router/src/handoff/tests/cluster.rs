@@ -2,11 +2,9 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use bytes::Bytes;
-
 use super::super::exchange::Exchange;
 use super::super::{Handoff, Relay, link_down, link_up, receive, take_outgoing};
-use crate::host::{Bodies, Peer, Request, Signal, Store, Structures};
+use crate::host::{NoBodies, Peer, Request, Signal, Store, Structures};
 use crate::lines::Lines;
 use crate::{ConnectionId, Handler, Input, Key, Step};
 
@@ -29,18 +27,6 @@ struct Connection {
     handler: Lines,
     input: Input,
     peer: Peer,
-}
-
-struct NoDisk;
-
-impl Bodies for NoDisk {
-    fn fetch(&mut self, _: u64, _: usize) -> std::io::Result<Bytes> {
-        unreachable!("the hand-off stores nothing")
-    }
-
-    fn locate(&self, _: u64) -> String {
-        unreachable!("the hand-off stores nothing")
-    }
 }
 
 impl Cluster {
@@ -96,7 +82,7 @@ impl Cluster {
         let Node { store, connections, waiters } = &mut self.nodes[node];
         let Connection { mut handler, mut peer, .. } = connections[slot].take().unwrap();
         waiters.retain(|waiter| waiter.1 != slot);
-        handler.closed(&mut store.context(&mut NoDisk, &mut peer));
+        handler.closed(&mut store.context(&mut NoBodies, &mut peer));
         self.turn(node);
     }
 
@@ -155,7 +141,7 @@ impl Node {
     fn run(&mut self, slot: usize) {
         let Some(Connection { handler, input, peer }) = &mut self.connections[slot] else { return };
         let step = loop {
-            let step = handler.handle(input, &mut self.store.context(&mut NoDisk, peer));
+            let step = handler.handle(input, &mut self.store.context(&mut NoBodies, peer));
             assert!(!peer.saw_state, "a reply would wait for the log");
             peer.notified = false;
             let Step::Next(count) = step else { break step };
