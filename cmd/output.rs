@@ -78,6 +78,12 @@ pub fn write_all(bytes: &[u8], written: &mut usize) -> Result<(), Errno> {
     Ok(())
 }
 
+/// False once nothing that is printed can be read any more.
+pub fn has_reader() -> bool {
+    !wait_for_room(Some(Duration::ZERO))
+        .is_ok_and(|events| events.intersects(PollFlags::ERR | PollFlags::HUP))
+}
+
 pub fn wait_for_room(patience: Option<Duration>) -> Result<PollFlags, Errno> {
     let stdout = stdout();
     let mut watched = [PollFd::new(&stdout, PollFlags::OUT)];

@@ -26,10 +26,6 @@ impl Pipe {
         })
     }
 
-    pub fn has_reader(&self) -> bool {
-        !wait_for_room(Some(Duration::ZERO)).is_ok_and(|events| events.contains(PollFlags::ERR))
-    }
-
     /// Gives the pipe its size back, so that it can hold output for a reader that comes later.
     pub fn restore_size(&self) {
         _ = fcntl_setpipe_size(stdout(), self.original_bytes);

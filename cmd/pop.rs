@@ -72,8 +72,7 @@ impl Printer {
         let progress = Progress::new(self.pipe.is_none() && !stdout().is_terminal());
         let mut batch_size = 1;
         loop {
-            let messages =
-                self.intake.next(batch_size, || self.pipe.as_ref().is_none_or(Pipe::has_reader))?;
+            let messages = self.intake.next(batch_size, output::has_reader)?;
             if messages.is_empty() {
                 return Ok(());
             }

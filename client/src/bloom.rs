@@ -27,7 +27,7 @@ impl Client {
     /// until another is accepted.
     pub fn use_filter(&mut self, name: &str, options: BloomOptions) -> Result<()> {
         let (capacity, error) = (option("capacity", options.capacity), option("error", options.error_rate));
-        self.select(Selection::Filter, format!("BLOOM_USE {}{capacity}{error}", word(name)))
+        self.select(Selection::Filter, Ok(format!("BLOOM_USE {}{capacity}{error}", word(name))))
     }
 
     /// True if the item is new, false if it was probably seen. It is counted either way.

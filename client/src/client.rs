@@ -14,8 +14,8 @@ pub struct Client {
     config: Config,
     connection: Option<Connection>,
     next_host: usize,
-    /// The statement that made each [`Selection`].
-    selections: [Option<String>; 2],
+    /// The statement that made each [`Selection`], or why it cannot be sent.
+    selections: [Option<Result<String, String>>; 2],
 }
 
 #[derive(Clone, Copy)]
@@ -70,12 +70,14 @@ impl Client {
     }
 
     /// A failed selection stays in force, and fails every call, so that none acts on the earlier one.
-    pub(crate) fn select(&mut self, selection: Selection, statement: String) -> Result<()> {
+    pub(crate) fn select(&mut self, selection: Selection, statement: Result<String, String>) -> Result<()> {
         self.selections[selection as usize] = Some(statement.clone());
-        if self.connection.is_none() {
-            return self.connection().map(drop);
-        }
-        self.ask(statement, read_ack).inspect_err(|_| self.connection = None)
+        let outcome = match statement {
+            Err(fault) => Err(Error::Invalid(fault)),
+            Ok(_) if self.connection.is_none() => self.connection().map(drop),
+            Ok(statement) => self.ask(statement, read_ack),
+        };
+        outcome.inspect_err(|_| self.connection = None)
     }
 
     pub(crate) fn ask<T>(
@@ -136,10 +138,12 @@ impl Client {
     fn dial(&mut self) -> Result<Connection> {
         let config = &self.config;
         let login = config.token.as_ref().map(|token| format!("AUTH {token}"));
+        let selections: Result<Vec<_>, _> = self.selections.iter().flatten().cloned().collect();
+        let selections = selections.map_err(Error::Invalid)?;
         let (connection, host) = config.fail_over(self.next_host, |host, index| {
             let mut connection = Connection::open_host(host, config)?;
             connection.set_timeout(config.connect_timeout);
-            for statement in login.iter().chain(self.selections.iter().flatten()) {
+            for statement in login.iter().chain(&selections) {
                 connection.send(statement)?;
                 read_ack(&mut connection)?;
             }

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::wire::{option, read_ack, read_acked_number, read_json, read_number, seconds, word};
-use crate::{Client, Result};
+use crate::wire::{naming, option, read_ack, read_acked_number, read_json, read_number, seconds, word};
+use crate::{Client, Error, Result};
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct Stats {
@@ -129,7 +129,7 @@ impl Client {
 
     /// Moves every message that is not leased to the queue `to`, and returns how many.
     pub fn move_all(&mut self, to: &str) -> Result<u64> {
-        self.ask(format_args!("MOVE {to}"), read_acked_number)
+        self.ask(naming("MOVE", to).map_err(Error::Invalid)?, read_acked_number)
     }
 
     /// Removes every message, leased and delayed ones too.

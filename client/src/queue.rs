@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::client::Selection;
-use crate::wire::{Reply, option, read_ack, read_acked_number, seconds, word};
+use crate::wire::{Reply, naming, option, read_ack, read_acked_number, seconds, word};
 use crate::{Batch, Client, Connection, Result};
 
 #[derive(Clone, Debug, Default)]
@@ -44,7 +44,7 @@ impl Client {
     /// Chooses the queue for later calls; it starts as `default`. If the name is refused, calls
     /// fail until another is accepted.
     pub fn use_queue(&mut self, name: &str) -> Result<()> {
-        self.select(Selection::Queue, format!("USE {name}"))
+        self.select(Selection::Queue, naming("USE", name))
     }
 
     /// Stores any bytes and returns the message's id, once it is on disk.

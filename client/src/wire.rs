@@ -27,6 +27,14 @@ pub(crate) fn word(text: &str) -> impl Display {
     utf8_percent_encode(text, ESCAPED)
 }
 
+/// A statement whose name is the rest of its line. The server trims that, and so would act on another name.
+pub(crate) fn naming(verb: &str, name: &str) -> Result<String, String> {
+    if name.trim() != name {
+        return Err(format!("the name {name:?} starts or ends with white space; remove it"));
+    }
+    Ok(format!("{verb} {name}"))
+}
+
 pub(crate) fn seconds(duration: Duration) -> f64 {
     duration.as_secs_f64()
 }

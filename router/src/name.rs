@@ -38,6 +38,9 @@ impl<'a> Name<'a> {
             "is too long"
         } else if !text.bytes().all(is_plain) && text.contains(is_forbidden) {
             "holds a forbidden character"
+        } else if text.starts_with(char::is_whitespace) || text.ends_with(char::is_whitespace) {
+            // `USE` trims its line, so it could not tell such a name from the one without.
+            "starts or ends with white space"
         } else {
             return Ok(Name { hash: xxh3_64(text.as_bytes()), text });
         };

@@ -131,3 +131,9 @@ fn a_kill_in_mid_stream_loses_no_acknowledged_add() {
         );
     }
 }
+
+#[test]
+fn an_item_with_a_slash_in_the_path_is_pointed_to_the_query() {
+    let response = Server::start().http("POST", "/bloom/seen/https://example.com/a", "");
+    assert!(response.status == 404 && response.text().contains("?item="), "{}", response.text());
+}

@@ -313,3 +313,33 @@ fn a_long_run_shows_its_progress_on_a_terminal_and_then_erases_it() {
     assert!(shown.contains("2 pushed (") && shown.contains("1 done, 0 failed tries, 0 left"), "{shown:?}");
     assert!(shown.ends_with("\r\x1b[K\r\n"), "{shown:?}");
 }
+
+#[test]
+fn a_name_with_white_space_at_an_end_never_stands_for_another() {
+    let server = Server::start();
+    prints(&server, "cmd -q prod -u kept; cmd -u stays", 0, "");
+    for action in [
+        "-q 'prod ' --drop",
+        "-q ' prod' --purge",
+        "--move 'prod '",
+        "--filter 'f ' --bloom-drop",
+        "--subscribers 't '",
+        "--settings 'dead_letter=d '",
+    ] {
+        fails(&address(&server), &format!("cmd {action}"), &["white space"]);
+    }
+    for target in ["/queue/prod%20", "/%C2%A0prod", "/stream/k%20", "/bloom/%20f/a", "/call/t%20"] {
+        assert!(
+            server
+                .http("POST", target, if target.contains("bloom") { "" } else { r#"{"key":1}"# })
+                .text()
+                .contains("white space"),
+            "{target}"
+        );
+    }
+    let mut client = connect(&server);
+    assert!(client.use_queue("prod ").is_err() && client.purge().is_err());
+    client.use_queue("prod").unwrap();
+    assert_eq!(drain(&mut client), ["kept"]);
+    prints(&server, "cmd -o", 0, "stays\n");
+}

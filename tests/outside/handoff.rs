@@ -393,3 +393,13 @@ fn many_callers_on_many_topics_are_answered_as_subscribers_come_and_go_and_the_d
     running.stop();
     assert!(files(&running.data_dir) == before, "the data directory changed");
 }
+
+#[test]
+fn a_timeout_says_that_a_subscriber_had_the_call() {
+    let server = Server::start();
+    let (mut subscriber, mut caller) = (subscribe(&server, "t"), server.connect());
+    caller.send("CALL_BYTES t 1 timeout=2\nx\n");
+    job(&mut subscriber, "x");
+    drop(subscriber);
+    assert!(caller.line().starts_with("ERR TIMEOUT a subscriber took the call but left"));
+}

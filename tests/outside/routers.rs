@@ -64,7 +64,7 @@ fn a_router_that_is_off_refuses_through_every_door_and_keeps_its_data() {
         for (router, method, target, status) in requests {
             if routers.contains("http") {
                 let response = server.http(method, target, "");
-                let seen = (response.status, response.text().contains("--routers"));
+                let seen = (response.status, response.text().contains(&format!("add {router} to")));
                 assert_eq!(
                     seen,
                     if routers.contains(router) { (status, false) } else { (404, true) },
@@ -72,7 +72,7 @@ fn a_router_that_is_off_refuses_through_every_door_and_keeps_its_data() {
                 );
             } else {
                 let said = server.exchange(format!("{method} {target} HTTP/1.1\r\n\r\nPURGE\nBLOOM_DROP\n"));
-                assert!(said.contains("not HTTP") && said.lines().count() == 1, "{said}");
+                assert!(said.contains("--routers has http") && said.lines().count() == 1, "{said}");
             }
         }
         assert_eq!(server.exchange("SAVE\n"), "ACK\n");

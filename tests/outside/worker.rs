@@ -134,3 +134,23 @@ fn a_batch_survives_failing_jobs_and_killed_workers_and_servers() {
     assert!(done.into_iter().eq((1..=job_count).filter(|job| job % 100 != 0)), "a job was lost");
     assert_eq!(left(&mut connect(&server)), 0);
 }
+
+#[test]
+fn a_worker_whose_reader_has_left_stops_and_blames_no_message() {
+    let server = Server::start();
+    // The first job prints until `head` has left and it is killed for that.
+    let script = "seq 20 | cmd -u - --lines; cmd -o --drain --retry-delay 0 --exec yes | head -1";
+    let (_, stdout, stderr) = run(&address(&server), script);
+    assert!(stdout == "y\n" && stderr.contains("nobody reads") && !stderr.contains("failed"), "{stderr}");
+    let left = connect(&server).list(None, 100).unwrap().messages;
+    assert!(left.len() == 20 && left.iter().all(|message| message.attempts == 0), "{left:?}");
+}
+
+#[test]
+fn the_report_of_a_failure_follows_the_lower_limit() {
+    let server = Server::start();
+    let script = "cmd --settings max_attempts=2; cmd -u job; cmd -o --drain --retry-delay 0 --exec false";
+    let (_, _, stderr) = run(&address(&server), script);
+    assert!(stderr.ends_with("failed on try 2 of 2 (exit status: 1); dead-lettered\n"), "{stderr}");
+    assert_eq!(dead_letters(&server), ["job"]);
+}

@@ -41,6 +41,7 @@ pub struct Pending {
     body_bytes: usize,
     deadline: Time,
     stage: Stage,
+    was_sent: bool,
     /// The ids of the seats that answered `FAIL`, in order.
     failed: Vec<u64>,
 }
@@ -99,6 +100,10 @@ fn advance(context: &mut Context<'_>, call: &Call<'_>) -> Result<Option<Step>> {
             Stage::Sent { .. } if !is_in_time => {
                 return Err(Code::TIMEOUT.because("a subscriber has the call, but did not reply in time"));
             }
+            Stage::Unsent if !is_in_time && exchange.calls[&caller].was_sent => {
+                let fault = "a subscriber took the call but left or failed it, and no other took it in time";
+                return Err(Code::TIMEOUT.because(fault));
+            }
             Stage::Unsent if !is_in_time => {
                 return Err(Code::TIMEOUT.because("no subscriber was there to take the call in time"));
             }
@@ -125,7 +130,14 @@ impl Exchange {
         let (topic, body_bytes, deadline) = (self.topic(&call.topic), call.body.len(), now + call.timeout);
         self.topics[topic].calls += 1;
         self.held_bytes += body_bytes;
-        let pending = Pending { topic, body_bytes, deadline, stage: Stage::Unsent, failed: Vec::new() };
+        let pending = Pending {
+            topic,
+            body_bytes,
+            deadline,
+            stage: Stage::Unsent,
+            was_sent: false,
+            failed: Vec::new(),
+        };
         self.calls.insert(caller, pending);
         Ok(())
     }
@@ -184,7 +196,7 @@ impl Exchange {
         let awaits_it =
             |pending: &&mut Pending| matches!(pending.stage, Stage::Sent { job: it } if it == job);
         let Some(pending) = self.calls.get_mut(&caller).filter(awaits_it) else { return };
-        pending.stage = Stage::Unsent;
+        (pending.stage, pending.was_sent) = (Stage::Unsent, true);
         match answer {
             Answer::Reply(body) => {
                 self.held_bytes += body.len();

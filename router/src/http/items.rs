@@ -3,14 +3,19 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use serde_json::json;
 use serde_json::value::RawValue;
 
 use super::json::{Members, compact, without_bom};
 use super::queue::{deliver, how_to_pop};
+use super::reply::JSON;
 use super::{Outcome, Request, malformed};
 use crate::queues::{self, DEFAULT_PRIORITY, Item, Priority};
-use crate::{Context, Name, Refusal, Result};
+use crate::units::quoted;
+use crate::{Code, Context, Name, Refusal, Result};
 
+const WRONG_JSON: Code = Code("WRONG_JSON");
+const FIELDS: [&str; 4] = ["key", "priority", "prority", "value"];
 const RESERVED: &[&str] = &[
     "",
     "queue",
@@ -35,10 +40,17 @@ pub fn is_reserved(name: &[u8]) -> bool {
 
 pub fn post(request: &mut Request<'_>, context: &mut Context<'_>) -> Outcome {
     request.options.finish("no options")?;
-    let json = compact(parse(without_bom(request.body()?))?, 0)?;
-    let objects = if json.starts_with('[') { parse(&*json)? } else { vec![parse(&*json)?] };
-    let items = objects.iter().zip(1..).map(|(members, position)| item(members, position));
-    queues::post_items(context, &targets(request)?, &items.collect::<Result<Vec<_>>>()?)?;
+    let items = match items(request.body()?) {
+        // nmpriq's clients know this message, so the cause goes beside it.
+        Err(Refusal { code: WRONG_JSON, message: cause }) => {
+            let detail =
+                format!(r#"{cause:.200}; an item is {{"key":...}}, and any other body goes to /queue/NAME"#);
+            let reply = json!({"message": "Wrong JSON", "detail": detail}).to_string();
+            return request.reply.send(context, "400 Bad Request", JSON, reply.as_bytes());
+        }
+        items => items?,
+    };
+    queues::post_items(context, &targets(request)?, &items)?;
     request.reply.success(context)
 }
 
@@ -60,11 +72,21 @@ fn targets(request: &Request<'_>) -> Result<Vec<Name<'static>>> {
 }
 
 fn parse<'a, T: serde::Deserialize<'a>>(json: &'a (impl AsRef<[u8]> + ?Sized)) -> Result<T> {
-    serde_json::from_slice(json.as_ref()).map_err(|_| wrong_json())
+    serde_json::from_slice(json.as_ref()).map_err(wrong_json)
+}
+
+fn items(body: &[u8]) -> Result<Vec<Item>> {
+    let json = compact(parse(without_bom(body))?, 0)?;
+    let objects = if json.starts_with('[') { parse(&*json)? } else { vec![parse(&*json)?] };
+    objects.iter().zip(1..).map(|(members, position)| item(members, position)).collect()
 }
 
 fn item(members: &Members<'_>, position: usize) -> Result<Item> {
     let key = members.get("key").ok_or_else(|| malformed(format!("item {position} has no key")))?;
+    if let Some(unknown) = members.keys().find(|name| !FIELDS.contains(&name.as_str())) {
+        let fault = format!("item {position} has the unknown field {}", quoted(unknown));
+        return Err(malformed(fault + "; it takes key, priority and value, and your own data goes in value"));
+    }
     let priority = match members.get("priority").or_else(|| members.get("prority")) {
         None => DEFAULT_PRIORITY,
         Some(number) => parse(number.get())
@@ -104,7 +126,7 @@ fn canonical(json: &mut &str) -> Result<String> {
 
 fn canonical_scalar(json: &mut &str) -> Result<String> {
     let first = serde_json::Deserializer::from_str(json).into_iter::<&RawValue>().next();
-    let text = first.and_then(Result::ok).ok_or_else(wrong_json)?.get();
+    let text = first.ok_or_else(|| wrong_json("a value is missing"))?.map_err(wrong_json)?.get();
     *json = &json[text.len()..];
     Ok(match text.as_bytes()[0] {
         b'"' if text.contains('\\') => serde_json::Value::String(parse(text)?).to_string(),
@@ -115,6 +137,6 @@ fn canonical_scalar(json: &mut &str) -> Result<String> {
     })
 }
 
-fn wrong_json() -> Refusal {
-    malformed("Wrong JSON")
+fn wrong_json(cause: impl ToString) -> Refusal {
+    WRONG_JSON.because(cause.to_string())
 }

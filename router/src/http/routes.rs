@@ -6,7 +6,7 @@ use super::reply::{OK, Reply, TEXT, header};
 use super::request::{decoded, pairs, segments};
 use super::{Config, Outcome, Request, bloom, call, cluster, dashboard, guard, items, queue, report, stream};
 use crate::access::Right;
-use crate::{Code, Context, Options, Result};
+use crate::{Code, Context, Options, Refusal, Result};
 
 /// Routes that are turned on and off together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -166,15 +166,25 @@ pub(super) fn serve(
                 candidates(config, head).flat_map(|route| route.methods).copied().collect();
             methods.sort_unstable();
             methods.dedup();
-            if methods.is_empty() && ROUTES.iter().any(|route| route.covers(head.path)) {
-                return Err(
-                    Code::ROUTER_OFF.because("this path's router is off; add it to the server's --routers")
-                );
-            } else if methods.is_empty() {
-                return Err(Code::NOT_FOUND.because("there is no such route; GET / shows the main ones"));
+            if methods.is_empty() {
+                return Err(no_route(head.path));
             }
             reply.refuse_method(context, &methods.join(", "))
         }
+    }
+}
+
+fn no_route(path: &[u8]) -> Refusal {
+    let off = |router| {
+        Code::ROUTER_OFF.because(format!("this path's router is off; add {router} to the server's --routers"))
+    };
+    match ROUTES.iter().find(|route| route.covers(path)).map(|route| route.group) {
+        Some(Group::Queues | Group::Calls) => off("mq"),
+        Some(Group::Filters) => off("bloom"),
+        Some(_) => Code::ROUTER_OFF.because("this server has this path turned off"),
+        None if path.starts_with(b"/bloom/") => Code::NOT_FOUND
+            .because("there is no such route; an item with a slash goes in the query: /bloom/NAME?item=..."),
+        None => Code::NOT_FOUND.because("there is no such route; GET / shows the main ones"),
     }
 }
 

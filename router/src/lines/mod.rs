@@ -123,7 +123,9 @@ impl Lines {
         let found = self.find(word);
         if found.is_none() && !self.knows(word) && is_request_target(rest) {
             // Its headers and body may be anyone's text, such as a web page's.
-            refuse(context, &Code::UNKNOWN_VERB.because("this connection speaks lines, not HTTP"));
+            let fault =
+                "this connection speaks lines, not HTTP; open another, and check that --routers has http";
+            refuse(context, &Code::UNKNOWN_VERB.because(fault));
             return Step::Close;
         }
         let data = found.map_or(Data::None, |(_, syntax)| syntax.data);

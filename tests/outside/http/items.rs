@@ -96,6 +96,7 @@ fn a_bad_post_stores_none_of_its_items() {
         (r#"[{"key":1},2]"#, "Wrong JSON"),
         (r#"[{"key":1},{"value":2}]"#, "item 2 has no key"),
         (r#"[{"key":1},{"key":2,"priority":"high"}]"#, "item 2"),
+        (r#"[{"key":1},{"key":2,"priorty":99}]"#, r#"item 2 has the unknown field "priorty""#),
         (r#"{"key":1,"priority":1e999}"#, "finite"),
         (r#"[{"key":1,"priority":1e308},{"key":1,"priority":1e308}]"#, "finite"),
         (&nested(129), "128"),
@@ -103,6 +104,9 @@ fn a_bad_post_stores_none_of_its_items() {
     ] {
         assert_refused(&server.http("POST", "/a,b", body), 400, cause);
     }
+    let refusal = server.http("POST", "/a", "hello").json();
+    assert_eq!(refusal["message"], "Wrong JSON");
+    assert!(refusal["detail"].as_str().unwrap().contains("/queue/NAME"), "{refusal}");
     assert_refused(&server.http("POST", "/a,", r#"{"key":1}"#), 400, "empty");
     let many = format!("[{}]", [r#"{"key":1}"#; 2000].join(","));
     let targets: Vec<_> = (0..100).map(|number| number.to_string()).collect();
