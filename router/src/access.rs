@@ -176,6 +176,10 @@ impl Tokens {
 
     #[inline]
     pub(crate) fn check(&self, identity: Option<&Identity>, right: Right, name: Option<&str>) -> Result<()> {
+        if self.guarded { self.check_guarded(identity, right, name) } else { Ok(()) }
+    }
+
+    fn check_guarded(&self, identity: Option<&Identity>, right: Right, name: Option<&str>) -> Result<()> {
         if self.allows(identity, right, name) {
             return Ok(());
         }

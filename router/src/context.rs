@@ -65,7 +65,15 @@ impl Context<'_> {
 
     /// Whether a request with a body of this size may go on. Ask for each request, and again whenever an
     /// unfinished one grows; on a refusal, skip its bytes without keeping them.
+    #[inline]
     pub fn admit_request(&self, body_bytes: u64) -> Result<()> {
+        let is_plainly_fine =
+            body_bytes <= self.store.max_message as u64 && !self.peer.surplus && !self.store.crowded;
+        if is_plainly_fine { Ok(()) } else { self.judge_request(body_bytes) }
+    }
+
+    #[cold]
+    fn judge_request(&self, body_bytes: u64) -> Result<()> {
         /// Small enough that every connection can hold one at once.
         const ALWAYS_BUFFERED_BYTES: u64 = 16 * 1024;
         let limit = self.store.max_message;
@@ -102,6 +110,7 @@ impl Context<'_> {
     }
 
     /// Checks a right on a name. The empty name stands for the whole server.
+    #[inline]
     pub fn require(&self, right: Right, name: &str) -> Result<()> {
         self.check(right, Some(name))
     }
@@ -127,6 +136,7 @@ impl Context<'_> {
 /// Shared state.
 impl Context<'_> {
     /// A structure, to use the part of it called `name`.
+    #[inline]
     pub fn open<S: Structure>(&mut self, right: Right, name: &str) -> Result<Durable<'_, S>> {
         self.require(right, name)?;
         self.consult()?;

@@ -69,6 +69,7 @@ impl Input {
         self.terminated.extend_from_slice(b"\0");
     }
 
+    #[inline]
     pub fn consume(&mut self, count: usize) {
         assert!(count <= self.len(), "a handler consumed more than it was given");
         self.terminated.advance(count);

@@ -89,12 +89,15 @@ impl Mq {
 
     fn pop(&mut self, statement: &mut Statement<'_>, context: &mut Context<'_>) -> Result<Outcome> {
         let how = Pop { wait: seconds_to_wait(statement)?, lease: None };
-        let popped = queues::pop_if(context, self.queue()?, how, |message| line_of(message).map(drop))?;
+        let popped = queues::pop_if(context, self.queue()?, how, check_line)?;
         reply_line(context, popped)
     }
 
     fn peek(&mut self, statement: &mut Statement<'_>, context: &mut Context<'_>) -> Result<Outcome> {
         let front = queues::peek(context, self.queue()?, seconds_to_wait(statement)?)?;
+        if let Popped::Found(message) = &front {
+            check_line(message)?;
+        }
         reply_line(context, front)
     }
 
@@ -210,20 +213,25 @@ fn seconds_to_wait(statement: &mut Statement<'_>) -> Result<Duration> {
     wait.map_err(|fault| Code::BAD_OPTION.because(format!("bad wait: {fault}")))
 }
 
-/// The body as the text of one line that cannot be taken for the empty reply.
-fn line_of(message: &Message) -> Result<&[u8]> {
-    let line = message.body.strip_suffix(b"\n").unwrap_or(&message.body);
+fn line_of(message: &Message) -> &[u8] {
+    message.body.strip_suffix(b"\n").unwrap_or(&message.body)
+}
+
+/// The body must be one line that cannot be taken for the empty reply.
+fn check_line(message: &Message) -> Result<()> {
+    let line = line_of(message);
     if matches!(line, b"" | b"\r") || memchr::memchr(b'\n', line).is_some() {
         let fault =
             format!("message {} is empty or has a line break, and stays queued; use TAKE", message.id);
         return Err(Code::NOT_A_LINE.because(fault));
     }
-    Ok(line)
+    Ok(())
 }
 
+#[inline]
 fn reply_line(context: &mut Context<'_>, popped: Popped<Message>) -> Result<Outcome> {
     match popped {
-        Popped::Found(message) => reply(context, line_of(&message)?),
+        Popped::Found(message) => reply(context, line_of(&message)),
         Popped::Empty => reply(context, b""),
         Popped::Pending(step) => Ok(Outcome::Pending(step)),
     }

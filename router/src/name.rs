@@ -25,26 +25,12 @@ impl<'a> Name<'a> {
     pub fn new(bytes: &'a (impl AsRef<[u8]> + ?Sized)) -> Result<Self> {
         let bytes = bytes.as_ref();
         let text = str::from_utf8(bytes).map_err(|_| bad(bytes, "is not UTF-8"))?;
-        Self::from_text(text.into())
+        fault(text).map_or_else(|| Ok(Name::hashed(text.into())), |fault| Err(bad(bytes, fault)))
     }
 
-    #[inline]
-    fn from_text(text: Cow<'a, str>) -> Result<Self> {
-        let is_plain = |byte: u8| matches!(byte, b' '..=b'~') & (byte != b'/') & (byte != b',');
-        let is_forbidden = |c: char| c.is_control() || c == '/' || c == ',';
-        let fault = if text.is_empty() {
-            "is empty"
-        } else if text.len() > Self::MAX_BYTES {
-            "is too long"
-        } else if !text.bytes().all(is_plain) && text.contains(is_forbidden) {
-            "holds a forbidden character"
-        } else if text.starts_with(char::is_whitespace) || text.ends_with(char::is_whitespace) {
-            // `USE` trims its line, so it could not tell such a name from the one without.
-            "starts or ends with white space"
-        } else {
-            return Ok(Name { hash: xxh3_64(text.as_bytes()), text });
-        };
-        Err(bad(text.as_bytes(), fault))
+    #[inline(always)]
+    fn hashed(text: Cow<'a, str>) -> Self {
+        Name { hash: xxh3_64(text.as_bytes()), text }
     }
 
     /// What a connection uses until it selects another.
@@ -70,6 +56,25 @@ impl<'a> Name<'a> {
     }
 }
 
+/// Kept apart from the making of a name, whose large result is slow to pass on in a replay of millions.
+#[inline]
+fn fault(text: &str) -> Option<&'static str> {
+    let is_plain = |byte: u8| matches!(byte, b'!'..=b'~') & (byte != b'/') & (byte != b',');
+    if text.is_empty() {
+        Some("is empty")
+    } else if text.len() > Name::MAX_BYTES {
+        Some("is too long")
+    } else if text.bytes().all(is_plain) {
+        None
+    } else if text.contains(|c: char| c.is_control() || c == '/' || c == ',') {
+        Some("holds a forbidden character")
+    } else {
+        // `USE` trims its line, so it could not tell such a name from the one without.
+        (text.trim() != text).then_some("starts or ends with white space")
+    }
+}
+
+#[cold]
 fn bad(name: &[u8], fault: &str) -> crate::Refusal {
     let rule = "a name is 1 to 255 bytes of UTF-8 with no control characters, '/' or ','";
     Code::BAD_NAME.because(format!("the name {} {fault}; {rule}", quoted(name)))
@@ -92,9 +97,7 @@ impl fmt::Display for Name<'_> {
 impl PartialEq<Name<'_>> for Name<'_> {
     #[inline]
     fn eq(&self, other: &Name<'_>) -> bool {
-        self.hash == other.hash && self.text.len() == other.text.len()
-            // Names are short, and a call to `memcmp` shows on every request.
-            && self.bytes().zip(other.bytes()).all(|(ours, theirs)| ours == theirs)
+        self.hash == other.hash && self.text == other.text
     }
 }
 
@@ -119,12 +122,16 @@ impl Serialize for Name<'_> {
 }
 
 impl<'de: 'a, 'a> Deserialize<'de> for Name<'a> {
+    #[inline(always)]
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        #[derive(Deserialize)]
-        #[serde(transparent)]
-        struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
-
-        Name::from_text(Text::deserialize(deserializer)?.0)
-            .map_err(|refusal| de::Error::custom(refusal.message))
+        // Only JSON has escapes, which keep a name from being borrowed.
+        let text = match deserializer.is_human_readable() {
+            true => Cow::Owned(String::deserialize(deserializer)?),
+            false => Cow::Borrowed(<&str>::deserialize(deserializer)?),
+        };
+        match fault(&text) {
+            None => Ok(Name::hashed(text)),
+            Some(fault) => Err(de::Error::custom(bad(text.as_bytes(), fault).message)),
+        }
     }
 }

@@ -1,6 +1,6 @@
 use std::collections::VecDeque;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-// Its `make_mut` is a plain load, where that of std is a locked instruction. Every change pays for several.
 use triomphe::Arc;
 
 /// Large enough that a clone of ten million entries takes well under a millisecond, and small enough
@@ -16,6 +16,17 @@ pub struct SortedMap<K, V> {
     /// No chunk is empty, unless it is the only one.
     chunks: VecDeque<Chunk<K, V>>,
     len: usize,
+    hint: Hint,
+}
+
+/// Where the last search ended, since one request often looks for one key several times. It may be stale.
+#[derive(Debug, Default)]
+struct Hint(AtomicUsize);
+
+impl Clone for Hint {
+    fn clone(&self) -> Hint {
+        Hint::default()
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -27,7 +38,7 @@ struct Chunk<K, V> {
 
 impl<K, V> Default for SortedMap<K, V> {
     fn default() -> Self {
-        SortedMap { chunks: VecDeque::new(), len: 0 }
+        SortedMap { chunks: VecDeque::new(), len: 0, hint: Hint::default() }
     }
 }
 
@@ -49,7 +60,7 @@ impl<K: Ord + Clone, V: Clone> SortedMap<K, V> {
         self.chunks.back()?.entries.back()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get<Q>(&self, key: &Q) -> Option<&V>
     where
         K: PartialOrd<Q>,
@@ -58,14 +69,14 @@ impl<K: Ord + Clone, V: Clone> SortedMap<K, V> {
         Some(&self.chunks[chunk].entries[found.ok()?].1)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get_mut<Q>(&mut self, key: &Q) -> Option<&mut V>
     where
         K: PartialOrd<Q>,
     {
         let (chunk, found) = self.search(key)?;
         let position = found.ok()?;
-        Some(&mut Arc::make_mut(&mut self.chunks[chunk].entries)[position].1)
+        Some(&mut unshared(&mut self.chunks[chunk].entries)[position].1)
     }
 
     /// Returns the value that was replaced.
@@ -75,7 +86,7 @@ impl<K: Ord + Clone, V: Clone> SortedMap<K, V> {
             && last.entries.len() < CHUNK_ENTRIES
             && last.entries.back().is_none_or(|(highest, _)| *highest < key)
         {
-            Arc::make_mut(&mut last.entries).push_back((key, value));
+            unshared(&mut last.entries).push_back((key, value));
             self.len += 1;
             return None;
         }
@@ -85,7 +96,7 @@ impl<K: Ord + Clone, V: Clone> SortedMap<K, V> {
     fn insert_anywhere(&mut self, key: K, value: V) -> Option<V> {
         let (chunk, position) = match self.search(&key) {
             Some((chunk, Ok(position))) => {
-                let entries = Arc::make_mut(&mut self.chunks[chunk].entries);
+                let entries = unshared(&mut self.chunks[chunk].entries);
                 return Some(std::mem::replace(&mut entries[position].1, value));
             }
             Some((chunk, Err(position))) if position < CHUNK_ENTRIES || chunk + 1 < self.chunks.len() => {
@@ -101,7 +112,7 @@ impl<K: Ord + Clone, V: Clone> SortedMap<K, V> {
                 return None;
             }
         };
-        let entries = Arc::make_mut(&mut self.chunks[chunk].entries);
+        let entries = unshared(&mut self.chunks[chunk].entries);
         if entries.len() == CHUNK_ENTRIES {
             let upper = entries.split_off(CHUNK_ENTRIES / 2);
             entries.shrink_to_fit();
@@ -120,7 +131,7 @@ impl<K: Ord + Clone, V: Clone> SortedMap<K, V> {
     {
         let (chunk, found) = self.search(key)?;
         let position = found.ok()?;
-        let entries = Arc::make_mut(&mut self.chunks[chunk].entries);
+        let entries = unshared(&mut self.chunks[chunk].entries);
         let (_, value) = if position == 0 { entries.pop_front()? } else { entries.remove(position)? };
         self.len -= 1;
         if entries.len() * 8 < entries.capacity() && entries.capacity() > 16 {
@@ -155,7 +166,7 @@ impl<K: Ord + Clone, V: Clone> SortedMap<K, V> {
     }
 
     /// The chunk for `key`, and where in it the key is or would go.
-    #[inline]
+    #[inline(always)]
     fn search<Q>(&self, key: &Q) -> Option<(usize, Result<usize, usize>)>
     where
         K: PartialOrd<Q>,
@@ -167,10 +178,21 @@ impl<K: Ord + Clone, V: Clone> SortedMap<K, V> {
         self.search_all(key)
     }
 
+    #[inline(never)]
     fn search_all<Q>(&self, key: &Q) -> Option<(usize, Result<usize, usize>)>
     where
         K: PartialOrd<Q>,
     {
+        let hint = self.hint.0.load(Relaxed);
+        let (chunk, position) = (hint / CHUNK_ENTRIES, hint % CHUNK_ENTRIES);
+        if self
+            .chunks
+            .get(chunk)
+            .and_then(|it| it.entries.get(position))
+            .is_some_and(|(held, _)| *held == *key)
+        {
+            return Some((chunk, Ok(position)));
+        }
         let chunk = match self.chunks.len() {
             0 => return None,
             1 => 0,
@@ -187,8 +209,21 @@ impl<K: Ord + Clone, V: Clone> SortedMap<K, V> {
             }
         };
         let order = |(held, _): &(K, V)| held.partial_cmp(key).expect("keys have a total order");
-        Some((chunk, self.chunks[chunk].entries.binary_search_by(order)))
+        let found @ (Ok(position) | Err(position)) = self.chunks[chunk].entries.binary_search_by(order);
+        self.hint.0.store(chunk * CHUNK_ENTRIES + position, Relaxed);
+        Some((chunk, found))
     }
+}
+
+/// `make_mut` with the copy kept out of line. Every change pays for several, and this `Arc` checks with a
+/// plain load where that of std takes a locked instruction.
+#[inline(always)]
+pub(crate) fn unshared<T: Clone>(shared: &mut Arc<T>) -> &mut T {
+    if !shared.is_unique() {
+        std::hint::cold_path();
+        return Arc::make_mut(shared);
+    }
+    Arc::get_mut(shared).expect("it is unique")
 }
 
 #[cfg(test)]

@@ -5,14 +5,15 @@ use std::io;
 use std::net::{IpAddr, SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use hopperq_router::host::Store;
 use openraft::{BasicNode, SnapshotPolicy};
 use tokio::runtime::{self, Runtime};
 use tokio::sync::mpsc;
 
-use super::network::{Admission, Dialer, Failure, Links, Network, Rejection, Request, Service, ask};
+use super::joining::{JOIN_PATIENCE, greet, refuse_second_founding, seek_admission};
+use super::network::{Dialer, Failure, Links, Network, Service};
 use super::orders::{self, Bell, Order};
 use super::serving::Driver;
 use super::steward::Steward;
@@ -22,15 +23,8 @@ use crate::journal::disk::Disk;
 use crate::journal::{self, Journal};
 use crate::random;
 
-const MEMBER_ADVICE: &str =
-    "a cluster's member is mended by emptying its directory and starting it with --join";
 /// Set aside for connections to other nodes, and for the files that they are sent.
 pub const DESCRIPTORS: usize = 96;
-/// Nodes may be started together, so the one to join may need a moment.
-const JOIN_PATIENCE: Duration = Duration::from_secs(5);
-const JOIN_RETRY: Duration = Duration::from_millis(100);
-/// Long enough for a member that has been dialling into silence to try again.
-const FOUNDING_PAUSE: Duration = Duration::from_millis(1200);
 /// Short enough to type.
 const LARGEST_NODE_ID: u64 = 999_999_999;
 
@@ -57,32 +51,6 @@ pub struct Start {
     /// Where the others reach this node. `None` for a member that keeps the address that it has.
     address: Option<String>,
     join: Option<String>,
-}
-
-/// The way to mend a member, in place of the advice for a single node.
-pub fn advise_member(damage: &str) -> String {
-    damage.replace(journal::REPAIR_ADVICE, MEMBER_ADVICE)
-}
-
-pub fn refuse_repair(directory: &Path) -> Result<(), String> {
-    match Identity::read(directory) {
-        Ok(None) => Ok(()),
-        _ => Err(format!(
-            "{}: {MEMBER_ADVICE}. If no other has the data, delete the file `node` and repair it into a single node",
-            directory.display()
-        )),
-    }
-}
-
-/// A member's directory used alone would fork the data.
-pub fn refuse_member(directory: &Path) -> Result<(), String> {
-    Identity::read(directory)?.map_or(Ok(()), |_| {
-        Err(format!(
-            "{} belongs to a cluster; start it with --cluster-port, or make a single node of it with \
-             `hopperq dump` and `hopperq restore`",
-            directory.display()
-        ))
-    })
 }
 
 impl Start {
@@ -280,69 +248,4 @@ fn listen(options: &Options, last_port: u16) -> Result<Vec<TcpListener>, String>
             .map_err(|error| format!("cannot listen on {address}: {error}; check --bind and --cluster-port"))
     };
     options.addresses.iter().map(bind).collect()
-}
-
-/// A founder that has lost its directory and is started as before would take pushes beside its old cluster.
-/// That cluster's members keep dialling it, which gives them away.
-async fn refuse_second_founding(dialer: &Dialer, listeners: &[TcpListener]) -> Result<(), String> {
-    let await_member = async |listener: &TcpListener| {
-        let listener = tokio::net::TcpListener::try_from(listener.try_clone()?)?;
-        loop {
-            let (socket, peer) = listener.accept().await?;
-            if let Err(Failure::Rejected(Rejection::OtherCluster)) = dialer.accept(socket, |_| false).await {
-                return io::Result::Ok(peer.ip());
-            }
-        }
-    };
-    let callers = futures_util::future::select_all(listeners.iter().map(|it| Box::pin(await_member(it))));
-    match tokio::time::timeout(FOUNDING_PAUSE, callers).await {
-        Ok((Ok(member), ..)) => Err(format!(
-            "a cluster with a member on {member} expects a node at this port; add --join to rejoin it with an \
-             empty directory, or stop its members to found a new one"
-        )),
-        _ => Ok(()),
-    }
-}
-
-/// Gives the id of the cluster at `address`, and the IP address from which it was reached.
-async fn greet(dialer: &Dialer, address: &str, patience: Duration) -> Result<(u64, IpAddr), Failure> {
-    let started = Instant::now();
-    loop {
-        match dialer.dial(address, None).await {
-            Ok((connection, cluster)) => return Ok((cluster, connection.get_ref().0.local_addr()?.ip())),
-            Err(Failure::Unreachable(_)) if started.elapsed() < patience => {
-                tokio::time::sleep(JOIN_RETRY).await
-            }
-            Err(failure) => return Err(failure),
-        }
-    }
-}
-
-/// Asks the leader, whom any of the `contacts` may name, to record this node at `address`.
-async fn seek_admission(
-    dialer: &Dialer,
-    contacts: &[String],
-    address: String,
-    patience: Duration,
-) -> Result<(), String> {
-    let (started, request, mut leader) = (Instant::now(), Request::Join(address), None);
-    let mut contacts = contacts.iter().cycle().cloned();
-    while let Some(contact) = leader.take().or_else(|| contacts.next()) {
-        let answer =
-            async { Ok::<_, Failure>(ask(&mut dialer.dial(&contact, None).await?.0, &request).await?) };
-        let fault = match answer.await {
-            Ok(Admission::Admitted) => return Ok(()),
-            Ok(Admission::Refused(fault)) => return Err(fault),
-            Ok(Admission::NotLeading(named)) => {
-                leader = named;
-                "the cluster has no leader; start a majority of its members first".into()
-            }
-            Err(failure) => format!("{contact} {failure}"),
-        };
-        if started.elapsed() > patience {
-            return Err(fault);
-        }
-        tokio::time::sleep(JOIN_RETRY).await;
-    }
-    Err("this node has not finished joining; give the address of a member".into())
 }

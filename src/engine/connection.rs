@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, Read, Write};
+use std::ops::RangeInclusive;
 
 use hopperq_router::host::{Delivery, Peer};
 use hopperq_router::{Input, Key, Time};
@@ -54,6 +55,27 @@ pub enum Phase {
     Closing,
     /// Our side is shut. Input is discarded until the peer closes, since unread input would reset it.
     Draining,
+}
+
+/// Output buffers to be used again. A connection holds none while idle, and growing one anew for each burst
+/// of replies would cost more than writing them.
+#[derive(Default)]
+pub struct Spares(Vec<Vec<u8>>);
+
+impl Spares {
+    const COUNT: usize = 64;
+    const SIZES: RangeInclusive<usize> = 512..=128 << 10;
+
+    pub fn take(&mut self) -> Vec<u8> {
+        self.0.pop().unwrap_or_default()
+    }
+
+    fn give(&mut self, mut buffer: Vec<u8>) {
+        if self.0.len() < Self::COUNT && Self::SIZES.contains(&buffer.capacity()) {
+            buffer.clear();
+            self.0.push(buffer);
+        }
+    }
 }
 
 pub struct Connection<H, S> {
@@ -157,8 +179,8 @@ impl<H, S: Socket> Connection<H, S> {
         0
     }
 
-    /// Writes as much of the released output as the socket takes.
-    pub fn flush(&mut self, now: Time) {
+    /// Writes as much of the released output as the socket takes. An emptied buffer goes to `spares`.
+    pub fn flush(&mut self, now: Time, spares: &mut Spares) {
         while self.is_blocked() && self.readiness.writable && !self.readiness.broken {
             let ready =
                 (self.sent - self.output_start) as usize..(self.released - self.output_start) as usize;
@@ -169,7 +191,8 @@ impl<H, S: Socket> Connection<H, S> {
         }
         let done = (self.sent - self.output_start) as usize;
         if done == self.peer.output.len() {
-            (self.peer.output, self.output_start) = (Vec::new(), self.sent);
+            spares.give(std::mem::take(&mut self.peer.output));
+            self.output_start = self.sent;
         } else if done >= self.unsent() {
             (self.peer.output, self.output_start) = (self.peer.output[done..].to_vec(), self.sent);
         }

@@ -5,7 +5,7 @@
 //! 1. Learn what has been synced, and send the replies that waited for it.
 //! 2. Do what has come due.
 //! 3. Run each ready connection's handler, within a budget (`run`).
-//! 4. Make the turn's changes into one frame, and start its sync.
+//! 4. Make the turn's changes into one frame, and sync it or start to.
 //! 5. Send or hold the turn's replies, and close what is finished (`reply`).
 
 mod connection;
@@ -24,7 +24,7 @@ use hopperq_router::{ConnectionId, Handler, Key, Time};
 use slab::Slab;
 
 use crate::journal::Journal;
-use connection::{Connection, Phase};
+use connection::{Connection, Phase, Spares};
 pub use connection::{Readiness, Socket};
 
 /// A write that is smaller than this is synced on the engine's own thread, if the last sync was that quick.
@@ -93,6 +93,7 @@ pub struct Engine<H, S> {
     stopping_since: Option<Time>,
     is_paused: bool,
     scratch: Vec<u8>,
+    spares: Spares,
 }
 
 impl<H: Handler, S: Socket> Engine<H, S> {
@@ -122,6 +123,7 @@ impl<H: Handler, S: Socket> Engine<H, S> {
             hands_off_until: Time::default(),
             stopping_since: None,
             is_paused: false,
+            spares: Spares::default(),
             scratch: vec![0; run::READ_BYTES],
         }
     }

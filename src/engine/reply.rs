@@ -29,7 +29,7 @@ impl<H: Handler, S: Socket> Engine<H, S> {
         }
         for _ in 0..due {
             let Some(slot) = self.held.pop_front().and_then(|(_, id, _)| self.slot_of(id)) else { continue };
-            self.connections[slot].flush(now);
+            self.connections[slot].flush(now, &mut self.spares);
             self.count_buffers(slot);
             if !self.connections[slot].is_touched {
                 self.follow_up(slot);
@@ -54,7 +54,7 @@ impl<H: Handler, S: Socket> Engine<H, S> {
                 self.held.push_back((index, connection.peer.id, end));
             }
             connection.sorted = end;
-            connection.flush(now);
+            connection.flush(now, &mut self.spares);
             if connection.phase != Phase::Runnable && std::mem::take(&mut connection.has_consumed) {
                 connection.input.shrink();
             }

@@ -120,6 +120,9 @@ impl<H: Handler, S: Socket> Engine<H, S> {
             // No reply can arrive, so not even a wait that outlasts a half-close goes on.
             connection.peer.request.deadline = Some(self.store.ledger.now);
         }
+        if connection.peer.output.capacity() == 0 {
+            connection.peer.output = self.spares.take();
+        }
         let logged = self.store.ledger.batch.records().len();
         let context = &mut self.store.context(&mut self.journal.bodies, &mut connection.peer);
         let step = connection.handler.handle(&connection.input, context);

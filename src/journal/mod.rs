@@ -44,6 +44,7 @@ use writer::{Segment, Writer};
 /// The descriptors that the journal may hold at once: those it reads bodies from, the directory, the
 /// reserve, two segments during a roll, and a snapshot, a pack and its source.
 pub const DESCRIPTORS: usize = bodies::OPEN_FILES + 7;
+const SPARE_BUFFERS: usize = 4;
 /// How long after the last change the log counts as idle.
 const IDLE_AFTER: Duration = Duration::from_secs(1);
 
@@ -81,8 +82,8 @@ pub struct Journal {
     idle_at: Time,
     is_full: bool,
     allowance: u64,
-    /// A large payload's buffer, kept to be filled again.
-    spare: Vec<u8>,
+    /// Payloads' buffers, kept to be filled again.
+    spares: Vec<Vec<u8>>,
 }
 
 impl Journal {
@@ -150,7 +151,7 @@ impl Journal {
             idle_at: Time::default(),
             is_full: false,
             allowance: u64::MAX,
-            spare: Vec::new(),
+            spares: Vec::new(),
         })
     }
 
@@ -227,8 +228,8 @@ impl Journal {
             store.figures.syncs.observe(written.elapsed);
             for (_, payload) in self.bodies.unwritten.drain(..(written.synced - self.synced) as usize) {
                 self.unwritten_bytes -= (FRAME_HEADER_BYTES + payload.len()) as u64;
-                if payload.len() > self.spare.capacity() && payload.is_unique() {
-                    self.spare = payload.into();
+                if self.spares.len() < SPARE_BUFFERS && payload.is_unique() {
+                    self.spares.push(payload.into());
                 }
             }
             (self.synced, self.written_segment, self.last_sync) =
@@ -264,7 +265,9 @@ impl Journal {
         let is_idle = payload_bytes == 0 && now >= self.idle_at;
         if std::mem::take(&mut self.wants_frame) || payload_bytes > 0 {
             let next = self.address + (2 * FRAME_HEADER_BYTES + payload_bytes) as u64;
-            let payload = Bytes::from(store.ledger.batch.restart(next, self.next_buffer(payload_bytes)));
+            let buffer =
+                self.spares.pop().unwrap_or_else(|| Vec::with_capacity(payload_bytes + payload_bytes / 4));
+            let payload = Bytes::from(store.ledger.batch.restart(next, buffer));
             let stamp = Stamp { index: self.stamp.index + 1, time: now, ..self.stamp };
             if let Some(replication) = &mut self.replication {
                 replication.sealed.push((stamp, payload.clone()));
@@ -273,7 +276,7 @@ impl Journal {
         } else if is_idle {
             self.writer.submit(writer::Job::Mark);
             store.ledger.batch.restart(self.address + FRAME_HEADER_BYTES as u64, Vec::new());
-            (self.idle_at, self.spare) = (Time::NEVER, Vec::new());
+            (self.idle_at, self.spares) = (Time::NEVER, Vec::new());
         }
         self.consider_snapshot(store, transactions);
     }
@@ -305,16 +308,6 @@ impl Journal {
         self.tail().end = self.address;
         if self.tail().bytes() >= self.space.segment_bytes {
             self.roll();
-        }
-    }
-
-    /// Small frames can pile up by the thousand behind a slow sync, so only large ones reuse a large buffer.
-    fn next_buffer(&mut self, last_payload_bytes: usize) -> Vec<u8> {
-        match self.spare.capacity() {
-            spare if (last_payload_bytes..=last_payload_bytes * 4).contains(&spare) => {
-                std::mem::take(&mut self.spare)
-            }
-            _ => Vec::with_capacity(last_payload_bytes + last_payload_bytes / 4),
         }
     }
 

@@ -183,7 +183,7 @@ pub(super) fn replay<S: Structure>(
 }
 
 /// Takes all that comes before a change off the front of `records`.
-#[inline]
+#[inline(always)]
 pub(super) fn take_body(records: &mut &[u8], end_address: u64) -> Result<Option<Body>, ReplayError> {
     match take(records)? {
         CHANGE => Ok(None),
@@ -201,7 +201,7 @@ pub(super) fn take_body(records: &mut &[u8], end_address: u64) -> Result<Option<
     }
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn take<'a, T: Deserialize<'a>>(records: &mut &'a [u8]) -> Result<T, ReplayError> {
     let (value, rest) = postcard::take_from_bytes(records).map_err(|_| ReplayError::Malformed)?;
     *records = rest;

@@ -8,6 +8,7 @@ use super::change::{Change, Details, State};
 use super::queue::{Entry, Queue, Stored};
 use super::scrap::Scrap;
 use super::{Id, Open, Traffic, agenda, pop};
+use crate::sorted_map::unshared;
 use crate::{Body, Footprint, Name, Snapshot, SortedMap, Structure, Ticket, Time};
 
 #[derive(Clone, Copy, Debug)]
@@ -64,7 +65,7 @@ impl Queues {
     /// Alters a queue, if it exists, keeping the totals and the agenda right.
     #[inline]
     pub(super) fn edit<T>(&mut self, name: &Name<'_>, edit: impl FnOnce(&mut Queue) -> T) -> Option<T> {
-        let queue = Arc::make_mut(self.by_name.get_mut(name)?);
+        let queue = unshared(self.by_name.get_mut(name)?);
         self.footprint -= queue.footprint(name.len());
         let held = queue.held();
         let value = edit(queue);
@@ -97,7 +98,7 @@ impl Queues {
     /// Sets when the agenda next looks at a queue.
     pub(super) fn book(&mut self, name: &Name<'_>, time: Time) {
         let Some(queue) = self.by_name.get_mut(name) else { return };
-        let mut booking = (std::mem::replace(&mut Arc::make_mut(queue).booked_at, time), name.owned());
+        let mut booking = (std::mem::replace(&mut unshared(queue).booked_at, time), name.owned());
         self.agenda.remove(&booking);
         booking.0 = time;
         self.agenda.insert(booking, ());

@@ -1,0 +1,78 @@
+//! A node's first words with a cluster.
+
+use std::io;
+use std::net::{IpAddr, TcpListener};
+use std::time::{Duration, Instant};
+
+use super::network::{Admission, Dialer, Failure, Rejection, Request, ask};
+
+/// Nodes may be started together, so the one to join may need a moment.
+pub const JOIN_PATIENCE: Duration = Duration::from_secs(5);
+const JOIN_RETRY: Duration = Duration::from_millis(100);
+/// Long enough for a member that has been dialling into silence to try again.
+const FOUNDING_PAUSE: Duration = Duration::from_millis(1200);
+
+/// A founder that has lost its directory and is started as before would take pushes beside its old cluster.
+/// That cluster's members keep dialling it, which gives them away.
+pub async fn refuse_second_founding(dialer: &Dialer, listeners: &[TcpListener]) -> Result<(), String> {
+    let await_member = async |listener: &TcpListener| {
+        let listener = tokio::net::TcpListener::try_from(listener.try_clone()?)?;
+        loop {
+            let (socket, peer) = listener.accept().await?;
+            if let Err(Failure::Rejected(Rejection::OtherCluster)) = dialer.accept(socket, |_| false).await {
+                return io::Result::Ok(peer.ip());
+            }
+        }
+    };
+    let callers = futures_util::future::select_all(listeners.iter().map(|it| Box::pin(await_member(it))));
+    match tokio::time::timeout(FOUNDING_PAUSE, callers).await {
+        Ok((Ok(member), ..)) => Err(format!(
+            "a cluster with a member on {member} expects a node at this port; add --join to rejoin it with an \
+             empty directory, or stop its members to found a new one"
+        )),
+        _ => Ok(()),
+    }
+}
+
+/// Gives the id of the cluster at `address`, and the IP address from which it was reached.
+pub async fn greet(dialer: &Dialer, address: &str, patience: Duration) -> Result<(u64, IpAddr), Failure> {
+    let started = Instant::now();
+    loop {
+        match dialer.dial(address, None).await {
+            Ok((connection, cluster)) => return Ok((cluster, connection.get_ref().0.local_addr()?.ip())),
+            Err(Failure::Unreachable(_)) if started.elapsed() < patience => {
+                tokio::time::sleep(JOIN_RETRY).await
+            }
+            Err(failure) => return Err(failure),
+        }
+    }
+}
+
+/// Asks the leader, whom any of the `contacts` may name, to record this node at `address`.
+pub async fn seek_admission(
+    dialer: &Dialer,
+    contacts: &[String],
+    address: String,
+    patience: Duration,
+) -> Result<(), String> {
+    let (started, request, mut leader) = (Instant::now(), Request::Join(address), None);
+    let mut contacts = contacts.iter().cycle().cloned();
+    while let Some(contact) = leader.take().or_else(|| contacts.next()) {
+        let answer =
+            async { Ok::<_, Failure>(ask(&mut dialer.dial(&contact, None).await?.0, &request).await?) };
+        let fault = match answer.await {
+            Ok(Admission::Admitted) => return Ok(()),
+            Ok(Admission::Refused(fault)) => return Err(fault),
+            Ok(Admission::NotLeading(named)) => {
+                leader = named;
+                "the cluster has no leader; start a majority of its members first".into()
+            }
+            Err(failure) => format!("{contact} {failure}"),
+        };
+        if started.elapsed() > patience {
+            return Err(fault);
+        }
+        tokio::time::sleep(JOIN_RETRY).await;
+    }
+    Err("this node has not finished joining; give the address of a member".into())
+}
