@@ -4,8 +4,9 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
 
+use crate::support::cluster::{Cluster, node};
 use crate::support::tools::files;
-use crate::support::{Server, hopperq, refusal};
+use crate::support::{Server, eventually, hopperq, refusal};
 
 /// `cargo test --test outside` builds no examples, so this does. After a plain `cargo test` it finds it fresh.
 static COUNTER: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -115,6 +116,21 @@ fn the_example_keeps_what_it_acknowledged_when_it_is_killed() {
             assert!((total + 700..=total + 3000).contains(&recovered), "{recovered} after {total}");
             total = recovered;
         }
+    }
+}
+
+#[test]
+fn the_example_is_replicated_with_no_code_of_its_own() {
+    let mut cluster = Cluster::default();
+    (0..3).for_each(|_| cluster.add(node(|| Command::new(&*COUNTER), &[])));
+    let mut waiter = cluster.connect(2);
+    assert_eq!(waiter.ask("get hits\nawait hits 3"), "0");
+    assert_eq!(cluster.nodes[1].exchange("add hits 1\nadd hits 2\n"), "1\n3\n");
+    assert_eq!(waiter.line(), "3");
+    for server in &cluster.nodes {
+        let dump =
+            || Command::new(&*COUNTER).args(["dump", "--data-dir"]).arg(&server.data_dir).output().unwrap();
+        eventually("each node has it", || String::from_utf8_lossy(&dump().stdout).contains(r#"["hits",3]"#));
     }
 }
 

@@ -105,12 +105,13 @@ impl Cluster {
         std::array::from_fn(|step| (leader + step) % SIZE)
     }
 
-    /// Stops the nodes, and checks that they hold the same state.
-    pub fn assert_converged(&mut self) {
+    /// Waits until the nodes' directories hold the same state.
+    pub fn assert_converged(&self) {
         self.settle();
-        self.nodes.iter_mut().for_each(Server::kill);
-        let dump = |server: &Server| super::tools::tool("dump", &server.data_dir, "").ok();
-        let dumps: Vec<_> = self.nodes.iter().map(dump).collect();
-        assert!(dumps.iter().all(|dump| *dump == dumps[0]), "the nodes differ");
+        let dump = |server: &Server| super::tools::tool("dump", &server.data_dir, "");
+        eventually("the nodes hold the same", || {
+            let dumps: Vec<_> = self.nodes.iter().map(dump).collect();
+            dumps.iter().all(|dump| dump.status == 0 && dump.output == dumps[0].output)
+        });
     }
 }

@@ -107,11 +107,10 @@ fn a_member_that_was_down_catches_up_from_the_log_or_from_a_copy() {
             assert!(cluster.nodes[leader].exchange(&script).lines().all(|reply| reply == "ACK"));
         }
         cluster.nodes[absent].restart();
-        cluster.settle();
+        cluster.assert_converged();
         assert_eq!(cluster.nodes[absent].log().contains("receiving"), needs_copy);
     }
     eventually("the space comes back", || cluster.nodes.iter().all(|node| node.disk_bytes() < 8 << 20));
-    cluster.assert_converged();
 }
 
 #[test]

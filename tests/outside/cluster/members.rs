@@ -49,6 +49,7 @@ fn a_single_node_founds_a_cluster_with_its_data_and_can_then_leave_it() {
 
     cluster.assert_converged();
     let member = &mut cluster.nodes[0];
+    member.stop();
     member.arguments.clear();
     assert!(refusal(&mut member.command()).contains("belongs to a cluster"));
     let (dump, mut single) = (tool("dump", &member.data_dir, "").ok(), Server::prepare(hopperq, &[]));
