@@ -137,7 +137,7 @@ fn the_proxy_recipe_passes_on_each_message_of_a_stream_at_once() {
 #[test]
 fn promtool_accepts_the_metrics_and_the_page_names_them_all() {
     let server = Server::start();
-    server.exchange("PUSH a\nUSE \"} 1 #\\n\\\nPUSH a\nUSE 温度\u{2028}\nPUSH a\n");
+    server.exchange("PUSH a\nUSE \"} 1 #\\n\\\nPUSH a\nUSE 温\u{2028}度\nPUSH a\n");
     let metrics = server.http("GET", "/metrics", "");
     assert_eq!(metrics.text().matches("hopperq_queue_ready_messages{").count(), 3);
     let mut promtool =
