@@ -89,6 +89,13 @@ impl Directory {
     }
 }
 
+impl Drop for Directory {
+    /// Closing is not enough while a child that is being started has a copy of the descriptor.
+    fn drop(&mut self) {
+        _ = self.handle.unlock();
+    }
+}
+
 impl Disk for Directory {
     fn list(&self) -> io::Result<Vec<String>> {
         fs::read_dir(&self.path)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()

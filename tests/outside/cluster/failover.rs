@@ -106,6 +106,9 @@ fn a_member_that_was_down_catches_up_from_the_log_or_from_a_copy() {
         for _ in 0..rounds {
             assert!(cluster.nodes[leader].exchange(&script).lines().all(|reply| reply == "ACK"));
         }
+        eventually("the leader lets go of its log", || {
+            !needs_copy || cluster.nodes[leader].disk_bytes() < 8 << 20
+        });
         cluster.nodes[absent].restart();
         cluster.assert_converged();
         assert_eq!(cluster.nodes[absent].log().contains("receiving"), needs_copy);
