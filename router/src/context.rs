@@ -129,7 +129,7 @@ impl Context<'_> {
     #[inline]
     fn check(&self, right: Right, name: Option<&str>) -> Result<()> {
         let verdict = self.store.tokens.check(self.peer.identity.as_deref(), right, name);
-        verdict.inspect_err(|_| self.peer.reach.local.set(true))
+        verdict.inspect_err(|_| self.peer.reach.forbidden.set(true))
     }
 }
 
@@ -155,7 +155,7 @@ impl Context<'_> {
 
     /// State that all connections share and that is never stored. Check rights with [`Context::require`].
     pub fn memory<T: Any + Default>(&mut self) -> &mut T {
-        self.peer.reach.local.set(true);
+        self.peer.reach.memory = true;
         if self.store.standing == Standing::Rehearsing { self.store.stand_in() } else { self.store.memory() }
     }
 

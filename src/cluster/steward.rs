@@ -202,8 +202,9 @@ impl Steward {
         match change {
             Change::Remove(node) => _ = self.remove(node).await?,
             Change::Admit { node, address, reached_at, done } => {
-                // Whoever had the address before has been wiped, or would have answered there.
-                for (&other, _) in members.nodes().filter(|(id, it)| **id != node && it.addr == address) {
+                // A newcomer at a member's address is that member, wiped. Members that move may just swap.
+                let is_new = members.get_node(&node).is_none();
+                for (&other, _) in members.nodes().filter(|(_, it)| is_new && it.addr == address) {
                     if !self.remove(other).await? {
                         return Ok(());
                     }

@@ -19,6 +19,11 @@ pub trait Socket: Read + Write {
     /// Makes the coming close a reset, so that bytes not yet sent never are.
     fn abort(&mut self);
 
+    /// Input that it holds in the server's own memory.
+    fn unread_bytes(&self) -> usize {
+        0
+    }
+
     /// A handshake is unfinished, which times out as a request left half sent does.
     fn is_opening(&self) -> bool {
         false

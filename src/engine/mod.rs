@@ -245,7 +245,7 @@ impl<H: Handler, S: Socket> Engine<H, S> {
     fn should_sync_here(&mut self, previous_index: u64) -> bool {
         let is_handing_off = |&slot: &usize| {
             let reach = &self.connections[slot].peer.reach;
-            reach.local.get() && !reach.stored
+            reach.memory && !reach.stored
         };
         if self.touched.iter().any(is_handing_off) {
             self.hands_off_until = self.now() + HAND_OFF_SPELL;

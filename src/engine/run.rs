@@ -175,7 +175,8 @@ impl<H: Handler, S: Socket> Engine<H, S> {
     #[inline]
     pub(super) fn count_buffers(&mut self, slot: usize) {
         let connection = &mut self.connections[slot];
-        let (input, output) = (connection.input.len(), connection.peer.output.len());
+        let (input, output) =
+            (connection.input.len() + connection.socket.unread_bytes(), connection.peer.output.len());
         self.input_bytes = self.input_bytes + input - std::mem::replace(&mut connection.counted_input, input);
         self.output_bytes =
             self.output_bytes + output - std::mem::replace(&mut connection.counted_output, output);

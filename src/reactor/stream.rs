@@ -53,6 +53,10 @@ impl Socket for Stream {
         either!(self.abort())
     }
 
+    fn unread_bytes(&self) -> usize {
+        either!(self.unread_bytes())
+    }
+
     fn is_opening(&self) -> bool {
         either!(self.is_opening())
     }

@@ -24,8 +24,10 @@ pub enum Standing {
 pub struct Reach {
     /// Stored data, which is the leader's.
     pub stored: bool,
-    /// This node's memory, or its verdict that a right is lacking.
-    pub local: Cell<bool>,
+    /// This node's memory.
+    pub memory: bool,
+    /// This node's tokens do not allow it.
+    pub forbidden: Cell<bool>,
     /// The request is about this very node, whatever else it reads.
     pub pinned: bool,
     /// It was refused for its size or for the load, as it might not be on another node.

@@ -130,7 +130,8 @@ fn admit<'a>(
     // `_` is the cache-buster that jQuery adds.
     let mut options: Options<'_> = pairs(head.query).filter(|(name, _)| **name != *b"_").collect();
     if route.is_none_or(|route| route.group != Group::Public) {
-        guard::admit(config, head, options.bytes("token")?, context)?;
+        guard::admit(config, head, options.bytes("token")?, context)
+            .inspect_err(|_| context.pin_to_node())?;
     }
     Ok((route, options))
 }
@@ -162,6 +163,8 @@ pub(super) fn serve(
         }
         (Some(route), options) => (route.run)(&mut Request { head, options, reply, body, follower }, context),
         (None, _) => {
+            // Its method could be a line verb, and another node would then take the connection for lines.
+            context.pin_to_node();
             let mut methods: Vec<_> =
                 candidates(config, head).flat_map(|route| route.methods).copied().collect();
             methods.sort_unstable();

@@ -38,6 +38,8 @@ pub enum Message {
 pub enum ToTwin {
     /// With the requests that were answered before, to be run again for their effect on the handler.
     Open(Bytes),
+    /// The same for one more, which is sent only while the twin is idle.
+    Answered(Bytes),
     Input(Bytes),
     /// The client has closed its side, so waits must end, but some of its requests are still to come.
     Left,

@@ -10,7 +10,8 @@ use hopperq_router::host::Structures;
 use openraft::alias::SnapshotOf;
 use openraft::raft::SnapshotResponse;
 use tokio::fs::{self, File};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, BufWriter};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::time::timeout;
 
 use super::wire::{self, Connection, Request};
 use crate::cluster::storage::{self, Copy};
@@ -21,6 +22,8 @@ use crate::journal::history;
 use crate::tools;
 
 const PIECE_BYTES: usize = 256 << 10;
+/// A leader that has frozen must not keep its successor from sending the state.
+const SILENCE: Duration = Duration::from_secs(3);
 
 pub async fn send(
     connection: &mut Connection,
@@ -82,10 +85,14 @@ async fn copy(
     target: &mut (impl AsyncWrite + Unpin),
     bytes: u64,
 ) -> io::Result<()> {
-    let mut source = BufReader::with_capacity(PIECE_BYTES, source.take(bytes));
-    let mut target = BufWriter::with_capacity(PIECE_BYTES, target);
-    if tokio::io::copy_buf(&mut source, &mut target).await? < bytes {
-        return Err(io::ErrorKind::UnexpectedEof.into());
+    let (mut source, mut piece) = (source.take(bytes), Vec::with_capacity(PIECE_BYTES));
+    while source.limit() > 0 {
+        if timeout(SILENCE, source.read_buf(&mut piece)).await?? == 0 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        } else if piece.len() >= PIECE_BYTES || source.limit() == 0 {
+            target.write_all(&piece).await?;
+            piece.clear();
+        }
     }
     target.flush().await
 }

@@ -181,10 +181,10 @@ impl Driver {
             Message::Lags(_) => {}
             Message::Relay(relay) => handoff::receive(&mut engine.store, node, relay),
             Message::ToTwin(connection, message) => {
-                if let ToTwin::Open(history) = &message {
+                if let ToTwin::Open(_) = message {
                     let sender = Sender { link: peer.link.clone(), connection };
                     let socket = Stream::Twin(Box::new(Twin::new(sender.clone())));
-                    let twin = engine.accept_with(socket, |it| it.twin(Proxy::new(sender, history.len())));
+                    let twin = engine.accept_with(socket, |it| it.twin(Proxy::new(sender)));
                     if peer.twins.len() > 2 * engine.connections() {
                         peer.twins.retain(|_, twin| engine.connection(*twin).is_some());
                     }
@@ -293,11 +293,14 @@ impl Driver {
 
 fn feed<H: Handler>(engine: &mut Engine<H>, twin: ConnectionId, message: ToTwin) {
     let Some((handler, Stream::Twin(socket))) = engine.connection(twin) else { return };
-    if let (ToTwin::Left, Some(proxy)) = (&message, handler.proxy()) {
-        proxy.has_left = true;
-        engine.store.ledger.signals.push(Signal::Notify(twin));
-    } else {
-        let readiness = socket.receive(message);
-        engine.ready(twin.slot as usize, readiness);
+    match (&message, handler.proxy()) {
+        (ToTwin::Left, Some(proxy)) => {
+            proxy.has_left = true;
+            return engine.store.ledger.signals.push(Signal::Notify(twin));
+        }
+        (ToTwin::Open(requests) | ToTwin::Answered(requests), Some(proxy)) => proxy.silence(requests.len()),
+        _ => {}
     }
+    let readiness = socket.receive(message);
+    engine.ready(twin.slot as usize, readiness);
 }

@@ -7,19 +7,20 @@
 //! |---|---|
 //! | stored data | by the connection's twin on the leader |
 //! | this node's memory, as a hand-off does | here, once the twin has answered all before it |
-//! | neither, as `USE` and `AUTH` do | by the twin if there is one; else here, and kept for a twin to run again |
+//! | a right that it lacks here | here, and a twin runs it again in silence, since a refusal can change a handler |
+//! | none of these, as `USE` and `AUTH` do | by the twin if there is one; else here, and kept for a twin to run again |
 
 use std::time::Duration;
 
 use hopperq_router::host::{Reach, Request, Standing};
 use hopperq_router::{Context, Handler, Input, Key, Step, Time};
 
+use super::history::History;
 use super::tunnel::{Fate, Tunnel, post};
 use super::twin::Proxy;
 
 /// How long requests wait for a new leader before they are refused.
 const ELECTION_PATIENCE: Duration = Duration::from_secs(3);
-const HISTORY_BYTES: usize = 8 << 10;
 
 /// Makes any handler serve its clients on any node.
 #[derive(Clone)]
@@ -36,8 +37,8 @@ struct Client<H> {
     handler: H,
     /// The handler as it was before the request at the front of the input.
     before: Option<Box<H>>,
-    /// What a new twin must run to be like the handler. `None` if that is no longer known.
-    history: Option<Vec<u8>>,
+    /// `None` once there has been a twin, or a request that cannot be run again.
+    history: Option<History>,
     tunnel: Option<Box<Tunnel>>,
     mode: Mode,
     /// The handler has used this node's memory, and so may be notified.
@@ -58,7 +59,7 @@ enum Mode {
 
 impl<H: Handler> Forwarding<H> {
     pub fn new(handler: H) -> Self {
-        let (history, mode) = (Some(Vec::new()), Mode::Deciding);
+        let (history, mode) = (Some(History::default()), Mode::Deciding);
         let client = Client {
             handler,
             before: None,
@@ -164,25 +165,28 @@ impl<H: Handler> Client<H> {
     #[inline]
     fn serve_here(&mut self, input: &Input, context: &mut Context<'_>) -> Step {
         context.host().1.notified = std::mem::take(&mut self.has_notice);
+        let written = context.output().len();
         let step = self.handler.handle(input, context);
         let (store, peer, _) = context.host();
         peer.notified = false;
         if peer.reach.stored && store.standing == Standing::Leading {
             self.history = None;
         }
-        self.keep(step, &std::mem::take(&mut peer.reach), input)
+        self.keep(step, &std::mem::take(&mut peer.reach), input, peer.output.len() > written)
     }
 
     /// The handler's call stands, with whatever it wrote.
     #[inline]
-    fn keep(&mut self, step: Step, reach: &Reach, input: &[u8]) -> Step {
-        self.is_known_here |= reach.local.get();
+    fn keep(&mut self, step: Step, reach: &Reach, input: &[u8], is_answered: bool) -> Step {
+        self.is_known_here |= reach.memory;
         match step {
             Step::Next(count) => {
                 if self.mode != Mode::Local && !is_local(reach) {
+                    let request = &input[..count];
                     self.history
-                        .take_if(|history| reach.unadmitted.get() || history.len() + count > HISTORY_BYTES);
-                    self.history.iter_mut().for_each(|history| history.extend_from_slice(&input[..count]));
+                        .take_if(|it| reach.unadmitted.get() || !it.has_room_for(request, is_answered));
+                    self.history.iter_mut().for_each(|history| history.add(request, is_answered));
+                    self.tunnel.iter_mut().for_each(|tunnel| tunnel.forward_answered(request));
                 }
                 (self.mode, self.before) = (Mode::Deciding, None);
             }
@@ -200,28 +204,31 @@ impl<H: Handler> Client<H> {
         let step = self.handler.handle(input, context);
         let (store, peer, _) = context.host();
         store.standing = Standing::Following;
-        let reach = std::mem::take(&mut peer.reach);
+        let (reach, is_answered) = (std::mem::take(&mut peer.reach), peer.output.len() > written);
+        let is_for_twin = !is_local(&reach) && (reach.stored || !reach.forbidden.get());
         let erase = |context: &mut Context<'_>| {
             context.output().truncate(written);
             context.host().0.ledger.signals.truncate(signals);
         };
 
         let length = match step {
-            Step::Next(count) if !is_local(&reach) => count,
-            Step::Close if !is_local(&reach) => input.len(),
+            Step::Next(count) if is_for_twin => count,
+            // An upload that is refused here has not all arrived, so a twin would wait for the rest.
+            Step::Close if is_for_twin && !reach.unadmitted.get() => input.len(),
             _ if is_busy => {
                 erase(context);
                 return self.postpone(Time::NEVER, context);
             }
-            _ => return self.keep(step, &reach, input),
+            _ => return self.keep(step, &reach, input, is_answered),
         };
-        let is_too_long = self.history.as_ref().is_some_and(|history| history.len() + length > HISTORY_BYTES);
+        let is_too_long =
+            self.history.as_ref().is_some_and(|it| !it.has_room_for(&input[..length], is_answered));
         let wants_twin = reach.stored || (step != Step::Close && (reach.unadmitted.get() || is_too_long));
         if self.tunnel.is_none() && wants_twin {
             let patience = post(context).changed_at + ELECTION_PATIENCE;
             match post(context).leader.clone() {
                 Some(link) if self.history.is_some() => {
-                    let history = self.history.take().unwrap_or_default();
+                    let history = self.history.take().unwrap_or_default().requests;
                     self.tunnel = Some(Box::new(Tunnel::open(link, history, context)));
                 }
                 Some(_) if reach.stored => {
@@ -235,7 +242,7 @@ impl<H: Handler> Client<H> {
                 _ => {}
             }
         }
-        let Some(tunnel) = &mut self.tunnel else { return self.keep(step, &reach, input) };
+        let Some(tunnel) = &mut self.tunnel else { return self.keep(step, &reach, input, is_answered) };
         erase(context);
         tunnel.forward(&input[..length]);
         tunnel.has_used_stored_data |= reach.stored;
@@ -258,7 +265,7 @@ impl<H: Handler> Client<H> {
 }
 
 fn is_local(reach: &Reach) -> bool {
-    reach.pinned || (reach.local.get() && !reach.stored)
+    reach.pinned || (reach.memory && !reach.stored)
 }
 
 /// Nothing wakes this key: news for a connection comes as a notification.

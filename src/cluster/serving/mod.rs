@@ -5,6 +5,7 @@
 
 mod driver;
 mod forwarding;
+mod history;
 mod tunnel;
 mod twin;
 

@@ -75,6 +75,12 @@ impl Tunnel {
         self.input_bytes += request.len() as u64;
     }
 
+    /// For a request that has been answered here, while the tunnel is not busy.
+    pub fn forward_answered(&mut self, request: &[u8]) {
+        self.input_bytes += request.len() as u64;
+        self.link.send(Message::ToTwin(self.connection, ToTwin::Answered(request.to_vec().into())));
+    }
+
     pub fn flush(&mut self, context: &mut Context<'_>) {
         if !self.unsent.is_empty() {
             // The twin must know what has arrived before it runs what was sent in return.

@@ -41,7 +41,9 @@ impl Twin {
     pub(super) fn receive(&mut self, message: ToTwin) -> Readiness {
         let is_broken = matches!(message, ToTwin::Broken);
         match message {
-            ToTwin::Open(bytes) | ToTwin::Input(bytes) => self.input.extend_from_slice(&bytes),
+            ToTwin::Open(bytes) | ToTwin::Answered(bytes) | ToTwin::Input(bytes) => {
+                self.input.extend_from_slice(&bytes)
+            }
             ToTwin::EndOfInput | ToTwin::Broken => self.has_ended = true,
             ToTwin::Left => {}
             ToTwin::Arrived(position) => self.arrived = position,
@@ -87,6 +89,10 @@ impl Socket for Twin {
     }
 
     fn abort(&mut self) {}
+
+    fn unread_bytes(&self) -> usize {
+        self.input.len()
+    }
 }
 
 impl Drop for Twin {
@@ -99,7 +105,7 @@ impl Drop for Twin {
 #[derive(Clone)]
 pub struct Proxy {
     sender: Sender,
-    /// The first requests were answered by the client's node, and only bring the handler up to date.
+    /// The requests up to here were answered by the client's node, and only bring the handler up to date.
     answered_bytes: u64,
     consumed_bytes: u64,
     output_bytes: u64,
@@ -108,15 +114,20 @@ pub struct Proxy {
 }
 
 impl Proxy {
-    pub fn new(sender: Sender, answered_bytes: usize) -> Proxy {
+    pub fn new(sender: Sender) -> Proxy {
         Proxy {
             sender,
-            answered_bytes: answered_bytes as u64,
+            answered_bytes: 0,
             consumed_bytes: 0,
             output_bytes: 0,
             reported_bytes: 0,
             has_left: false,
         }
+    }
+
+    /// The next requests have been answered already. The twin is idle, so it has read all before them.
+    pub fn silence(&mut self, bytes: usize) {
+        self.answered_bytes = self.reported_bytes + bytes as u64;
     }
 
     pub fn handle(&mut self, handler: &mut impl Handler, input: &Input, context: &mut Context<'_>) -> Step {

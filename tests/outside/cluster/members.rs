@@ -195,3 +195,18 @@ fn damage_spreads_to_no_newcomer_and_its_cure_founds_no_second_cluster() {
     assert_eq!(cluster.nodes[3].exchange("PEEK\n"), "precious\n");
     cluster.assert_converged();
 }
+
+#[test]
+fn two_members_can_swap_addresses() {
+    let mut cluster = Cluster::start(5, &[]);
+    let addresses = [3, 4].map(|node| cluster.cluster_address(node));
+    [3, 4].into_iter().for_each(|node| cluster.nodes[node].stop());
+    for (node, address) in [4, 3].into_iter().zip(&addresses) {
+        let port = address.rsplit(':').next().unwrap().into();
+        cluster.nodes[node].arguments = vec!["--cluster-port".into(), port];
+        cluster.nodes[node].restart();
+        let is_moved = |it: &serde_json::Value| it["id"] == cluster.id(node) && it["address"] == **address;
+        eventually("it has moved", || cluster.view(0)["members"].as_array().unwrap().iter().any(is_moved));
+    }
+    cluster.settle();
+}

@@ -162,3 +162,60 @@ fn each_node_reports_its_own_figures() {
         }
     }
 }
+
+#[test]
+fn a_followers_refusals_are_neither_overruled_nor_forgotten() {
+    let mut cluster = Cluster::default();
+    for tokens in ["key admin mine\nrevoked read\n", "key admin mine\n"] {
+        let mut server = node(hopperq, &[]);
+        let path = server.scratch.path().join("tokens");
+        std::fs::write(&path, format!("anonymous read\n{tokens}")).unwrap();
+        server.arguments.extend(["--tokens".into(), path.display().to_string()]);
+        cluster.add(server);
+    }
+    let [_, follower] = cluster.roles().map(|node| &cluster.nodes[node]);
+    for opening in ["BLOOM_USE mine\nBLOOM_ADD a\n", "BLOOM_USE mine\n"] {
+        let script =
+            "BLOOM_USE other capacity=1000\nUSE mine\nLEN\nBLOOM_DROP\nBLOOM_USE mine\nBLOOM_CHECK a\n";
+        let replies = follower.exchange(format!("AUTH key\n{opening}{script}"));
+        let codes: Vec<_> = replies.lines().map(|line| line.split(' ').take(2).last().unwrap()).collect();
+        assert_eq!(codes[codes.len() - 6..], ["FORBIDDEN", "ACK", "0", "NOT_SELECTED", "ACK", "1"]);
+    }
+    let mut wire = follower.connect();
+    let statuses =
+        ["/queues", "/queues?token=revoked", "/queues"].map(|it| wire.http("GET", it, &[], "").status);
+    assert_eq!(statuses, [200, 401, 200]);
+}
+
+#[test]
+fn an_http_body_never_runs_as_lines_on_the_leader() {
+    let cluster = Cluster::start(2, &[]);
+    let [leader, follower] = cluster.roles().map(|node| &cluster.nodes[node]);
+    let mut wire = follower.connect();
+    assert_eq!(wire.http("GET", "/health", &[], "").status, 200);
+    assert_eq!(wire.http("PURGE", "/queue/x", &[], "PUSH smuggled\n".repeat(1000)).status, 405);
+    assert_eq!(wire.http("POST", "/queue/default", &[], "proper").status, 200);
+    assert_eq!(leader.exchange("POP\nPOP\n"), "proper\n\n");
+}
+
+#[test]
+fn keep_alives_do_not_tie_a_subscriber_to_the_leader() {
+    let cluster = Cluster::start(2, &[]);
+    let [leader, follower] = cluster.roles().map(|node| &cluster.nodes[node]);
+    let mut subscriber = follower.connect();
+    subscriber.send(format!("SUBSCRIBE t\n{}", "PING\n".repeat(5000))).bytes(4 + 5 * 5000);
+    leader.signal(rustix::process::Signal::STOP);
+    assert_eq!(subscriber.ask("PING"), "PONG");
+}
+
+#[test]
+fn forwarded_input_counts_against_the_leaders_buffers() {
+    let cluster = Cluster::start(2, &[]);
+    let [leader, follower] = cluster.roles().map(|node| &cluster.nodes[node]);
+    let mut waiter = follower.connect();
+    let figure = |name: &str| leader.http("GET", "/stats", "").json()["server"][name].as_u64().unwrap();
+    waiter.send("POP 1h\n");
+    eventually("it waits", || figure("waiting_connections") == 1);
+    waiter.send("LEN\n".repeat(7000));
+    eventually("what is behind it is counted", || figure("buffered_bytes") > 20_000);
+}
