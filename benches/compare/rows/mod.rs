@@ -137,7 +137,7 @@ fn tls() -> Vec<Row> {
 fn replicated() -> Vec<Row> {
     let push = |depth| {
         let about = "three nodes, clients on the leader. hopperq syncs on a majority before it answers; \
-            JetStream (three replicas, file storage) answers without a sync, and syncs every two minutes";
+            JetStream (three replicas, file storage) answers without a sync";
         let trial = cluster::on_leader(rate_of(Push, shape(50, depth)));
         Row::new(format!("cluster-push-50x{depth}"), about, &[Nats], trial).times(2.0)
     };
