@@ -1,4 +1,4 @@
-//! The manual's examples run as written.
+//! The manual: its examples run as written, and its links lead somewhere.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -70,4 +70,37 @@ fn every_console_example_prints_what_its_page_shows() {
     }
     assert!(faults.is_empty(), "{faults}");
     assert!(count > 40, "only {count} examples were found");
+}
+
+/// The text outside fenced blocks.
+fn prose(page: &Path) -> String {
+    fs::read_to_string(page).unwrap().split("```").step_by(2).collect()
+}
+
+/// As GitHub makes them from headings.
+fn anchors(page: &Path) -> Vec<String> {
+    let is_kept = |letter: &char| letter.is_alphanumeric() || "-_".contains(*letter);
+    let anchor = |heading: &str| heading.to_lowercase().replace(' ', "-").chars().filter(is_kept).collect();
+    let prose = prose(page);
+    let headings = prose.lines().filter(|line| line.starts_with('#'));
+    headings.map(|line| anchor(line.trim_start_matches('#').trim())).collect()
+}
+
+#[test]
+fn every_relative_link_resolves() {
+    let (mut count, mut broken) = (0, Vec::new());
+    for page in pages() {
+        let prose = prose(&page);
+        let links = prose.split("](").skip(1).map(|rest| rest.split_once(')').unwrap().0);
+        for link in links.filter(|link| !link.contains("://")) {
+            let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            if !target.exists() || !(anchor.is_empty() || anchors(&target).iter().any(|it| it == anchor)) {
+                broken.push(format!("{}: {link}", page.display()));
+            }
+            count += 1;
+        }
+    }
+    assert!(broken.is_empty(), "{broken:#?}");
+    assert!(count > 30, "only {count} links were found");
 }
