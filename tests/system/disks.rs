@@ -93,7 +93,12 @@ fn a_full_disk_refuses_pushes_serves_pops_and_recovers_without_a_restart() {
     assert!(pop(&server, taken.len()) == taken[1..]);
     eventually("the server is healthy", || server.http("GET", "/health", "").status == 200);
     eventually("the space comes back", || server.disk_bytes() < 1 << 20);
-    assert!(fill(&server, 1000).len() > 3000);
+    // The server measures the disk only now and then, so the room may come back in steps.
+    let mut refilled = 0;
+    eventually("as many fit again", || {
+        refilled += fill(&server, 1000).len();
+        refilled > 3000
+    });
 }
 
 #[test]
