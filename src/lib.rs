@@ -30,3 +30,9 @@ pub use hopperq_router::host::Structures;
 fn random() -> u64 {
     std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ())
 }
+
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().expect(NOT_POISONED)
+}
+
+const NOT_POISONED: &str = "no thread has panicked";

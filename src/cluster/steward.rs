@@ -17,6 +17,7 @@ use super::network::{Dialer, Links};
 use super::orders::{Order, Orders};
 use super::storage::{Log, Machine};
 use super::{Frame, NodeId, Raft, Types, log_id};
+use crate::lock;
 
 const REVIEW_EVERY: Duration = Duration::from_millis(50);
 /// A leader that has not heard from a majority for this long stops taking requests.
@@ -170,7 +171,7 @@ impl Steward {
         let members: Vec<_> = membership.nodes().map(member).collect();
         if members != self.notes.members {
             let addresses = members.iter().map(|member| (member.id, member.address.clone())).collect();
-            *self.dialer.addresses.lock().expect("a panic ends the process") = addresses;
+            *lock(&self.dialer.addresses) = addresses;
             self.orders.give(Order::Members(members.clone()));
             self.notes.members = members;
         }

@@ -67,7 +67,7 @@ impl Directory {
             .collect();
         fs::DirBuilder::new().recursive(true).mode(0o700).create(path)?;
         for parent in missing.iter().filter_map(|created| created.parent()) {
-            File::open(parent)?.sync_all()?;
+            sync_path(parent)?;
         }
         Directory::lock(path)
     }
@@ -87,6 +87,11 @@ impl Directory {
     pub fn unlocked(path: &Path) -> io::Result<Directory> {
         Ok(Directory { path: path.to_owned(), handle: File::open(path)? })
     }
+}
+
+/// Makes a file, or the names in a directory, durable.
+pub fn sync_path(path: &Path) -> io::Result<()> {
+    File::open(path)?.sync_all()
 }
 
 impl Drop for Directory {

@@ -12,6 +12,8 @@ use super::reader::FrameReader;
 pub const SNAPSHOT: &str = "snapshot";
 pub const UNFINISHED_SNAPSHOT: &str = "snapshot.new";
 pub const RESERVE: &str = "reserve";
+/// A cluster member's identity.
+pub const NODE: &str = "node";
 
 pub fn segment_name(address: u64) -> String {
     format!("{address:020}.log")

@@ -74,12 +74,11 @@ impl Journal {
 
     /// Whether the retired files are worth less than their room: copying the whole state would cost less.
     pub fn retains_too_much(&self) -> bool {
-        let live_bytes: u64 = self.bodies.files.iter().map(BodyFile::bytes).sum();
-        self.is_full || self.retired_bytes() > 4 * self.space.segment_bytes + 2 * live_bytes
-    }
-
-    pub(super) fn retired_bytes(&self) -> u64 {
-        self.replication.iter().flat_map(Replication::retired_files).map(BodyFile::bytes).sum()
+        let retired = self.replication.iter().flat_map(Replication::retired_files);
+        let excess = retired.map(BodyFile::bytes).sum::<u64>().saturating_sub(4 * self.space.segment_bytes);
+        // This is asked in every turn, and a large backlog has many files.
+        let live_bytes = || self.bodies.files.iter().map(BodyFile::bytes).sum::<u64>();
+        self.is_full || (excess > 0 && excess > 2 * live_bytes())
     }
 
     /// No member will ask for the frames up to this index any more.

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::disk::{Disk, DiskFile, Mode};
 use super::files::RESERVE;
-use super::worker::lock;
+use crate::lock;
 
 /// Released a little at a time, since whoever filled the disk may take what is freed.
 const RELEASE_BYTES: u64 = 64 << 10;

@@ -2,8 +2,10 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard};
+use std::sync::{Arc, Condvar, Mutex};
 use std::thread::{self, JoinHandle};
+
+use crate::{NOT_POISONED, lock};
 
 pub trait Task: Send + 'static {
     type Job: Send;
@@ -103,10 +105,4 @@ impl<T: Task> Drop for Worker<T> {
             _ = thread.join();
         }
     }
-}
-
-const NOT_POISONED: &str = "no disk thread has panicked";
-
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().expect(NOT_POISONED)
 }

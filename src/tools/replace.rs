@@ -4,22 +4,20 @@
 //! Meanwhile it holds a subdirectory, `restoring` or `repairing`, beside which no server starts; the last
 //! step takes that name away. A run that finds one undoes the interrupted work first.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io;
 use std::os::unix::fs::{MetadataExt, chown};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::journal::disk::{Directory, Disk};
-use crate::journal::files::{self, RESERVE, SNAPSHOT, UNFINISHED_SNAPSHOT};
+use crate::journal::disk::{Directory, Disk, sync_path};
+use crate::journal::files::{self, NODE, RESERVE, SNAPSHOT, UNFINISHED_SNAPSHOT};
 
 const RESTORING: &str = "restoring";
 /// Holds the original files.
 const REPAIRING: &str = "repairing";
 /// Is written there once all of them have arrived, so any journal outside is then the new one.
 const REPORT: &str = "report.txt";
-/// A cluster member's identity, which must not outlive its data.
-const NODE: &str = "node";
 
 /// Refuses a directory in which a restore or a repair has not finished.
 pub fn refuse_unfinished(path: &Path) -> Result<(), String> {
@@ -86,8 +84,8 @@ impl Site {
             self.disk.sync()?;
             move_own_files(&self.path, &aside)?;
             fs::write(aside.join(REPORT), report)?;
-            sync(&aside.join(REPORT))?;
-            sync(&aside)?;
+            sync_path(&aside.join(REPORT))?;
+            sync_path(&aside)?;
             fill(self.disk.clone())?;
             self.hand_over()
         };
@@ -115,7 +113,7 @@ impl Site {
         if aside.join(REPORT).exists() {
             self.remove_own_files()?;
             fs::remove_file(aside.join(REPORT))?;
-            sync(&aside)?;
+            sync_path(&aside)?;
         }
         move_own_files(&aside, &self.path)?;
         fs::remove_dir(aside)
@@ -138,7 +136,7 @@ impl Site {
     }
 }
 
-/// Any other file is left alone.
+/// A member's identity is among them, since it must not outlive its data. Any other file is left alone.
 fn own_files(directory: &Path) -> io::Result<Vec<String>> {
     let mut names = Directory::unlocked(directory)?.list()?;
     names.retain(|name| {
@@ -149,9 +147,5 @@ fn own_files(directory: &Path) -> io::Result<Vec<String>> {
 
 fn move_own_files(from: &Path, to: &Path) -> io::Result<()> {
     own_files(from)?.iter().try_for_each(|name| fs::rename(from.join(name), to.join(name)))?;
-    sync(to).and_then(|()| sync(from))
-}
-
-fn sync(path: &Path) -> io::Result<()> {
-    File::open(path)?.sync_all()
+    sync_path(to).and_then(|()| sync_path(from))
 }

@@ -5,12 +5,13 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 
 use crate::journal::disk::{Disk, DiskFile, DiskSpace, Mode};
 use crate::journal::files::{self, SNAPSHOT};
 use crate::journal::frame::{FILE_HEADER_BYTES, FRAME_HEADER_BYTES, FileKind, FrameKind, Link};
 use crate::journal::reader::FrameReader;
+use crate::lock;
 
 /// An attempt fails only if the server makes a file during it, and takes less time than making one.
 const ATTEMPTS: usize = 1000;
@@ -214,8 +215,4 @@ impl DiskFile for Held {
     fn sync(&self) -> io::Result<()> {
         Ok(())
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().expect("only one thread uses a view")
 }

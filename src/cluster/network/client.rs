@@ -18,6 +18,7 @@ use super::transfer;
 use super::wire::{Connection, Dialer, Failure, Request, ask};
 use crate::cluster::storage::{Copy, Log};
 use crate::cluster::{NodeId, Types, Vote};
+use crate::lock;
 
 /// A call to a frozen node must end: votes would pile up, and entries on their way cannot be purged.
 const CALL_TIME: Duration = Duration::from_secs(2);
@@ -40,7 +41,7 @@ impl RaftNetworkFactory<Types> for Network {
     type Network = Client;
 
     async fn new_client(&mut self, target: NodeId, node: &BasicNode) -> Client {
-        self.dialer.addresses.lock().expect("a panic ends the process").insert(target, node.addr.clone());
+        lock(&self.dialer.addresses).insert(target, node.addr.clone());
         Client { network: self.clone(), target, connection: None }
     }
 }

@@ -15,6 +15,7 @@ use tokio::time::{sleep, timeout};
 use super::wire::{Connection, Dialer, Failure, Rejection, Request, ask, receive, send};
 use crate::cluster::NodeId;
 use crate::cluster::orders::{Order, Orders};
+use crate::lock;
 
 const PING_EVERY: Duration = Duration::from_millis(250);
 /// A link that is silent for this long is down.
@@ -156,7 +157,7 @@ impl Links {
     }
 
     fn up(&self) -> MutexGuard<'_, BTreeMap<NodeId, Arc<Notify>>> {
-        self.up.lock().expect("a panic ends the process")
+        lock(&self.up)
     }
 }
 

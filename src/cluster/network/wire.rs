@@ -19,6 +19,7 @@ use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
 
 use super::secret;
 use crate::cluster::{Entry, NodeId, Types, Vote};
+use crate::lock;
 
 /// Raised whenever anything that crosses a connection changes.
 const PROTOCOL: u32 = 1;
@@ -93,7 +94,7 @@ impl Dialer {
     }
 
     pub fn address_of(&self, node: NodeId) -> Option<String> {
-        self.addresses.lock().expect("a panic ends the process").get(&node).cloned()
+        lock(&self.addresses).get(&node).cloned()
     }
 
     pub async fn dial_member(&self, node: NodeId) -> Result<Connection, Failure> {

@@ -88,11 +88,9 @@ impl Driver {
         self.replica.confirm(engine.journal.synced());
         report_arrivals(&mut engine.store, &mut engine.journal.bodies);
         for (node, relay) in handoff::take_outgoing(&mut engine.store) {
-            self.peers
-                .get(&node)
-                .into_iter()
-                .zip([relay])
-                .for_each(|(peer, it)| peer.link.send(Message::Relay(it)));
+            if let Some(peer) = self.peers.get(&node) {
+                peer.link.send(Message::Relay(relay));
+            }
         }
         for node in engine.store.cluster.iter_mut().flat_map(|cluster| std::mem::take(&mut cluster.removals))
         {
@@ -124,11 +122,10 @@ impl Driver {
                 _ = self.reports.send(Report::Paused);
             }
             Order::Members(members) => {
-                if self.reign.is_some() {
-                    self.lags = members.iter().filter_map(|member| Some((member.id, member.lag?))).collect();
-                    self.peers.values().for_each(|peer| peer.link.send(Message::Lags(self.lags.clone())));
-                }
                 self.members = members;
+                if self.reign.is_some() {
+                    self.share_lags();
+                }
             }
             Order::LinkUp(node, link) => {
                 log::info!("connected to node {node}");
@@ -153,11 +150,10 @@ impl Driver {
 
     fn set_reign<H: Handler>(&mut self, reign: Option<Reign>, engine: &mut Engine<H>) {
         if std::mem::replace(&mut self.reign, reign) != reign {
-            self.lags = self.members.iter().filter_map(|member| Some((member.id, member.lag?))).collect();
             for peer in self.peers.values() {
                 peer.link.send(Message::Leads(reign.map(|reign| reign.term)));
-                peer.link.send(Message::Lags(self.lags.clone()));
             }
+            self.share_lags();
         }
         if reign.is_some() {
             engine.lead()
@@ -165,6 +161,12 @@ impl Driver {
             engine.resign()
         }
         self.review(engine);
+    }
+
+    /// Only the leader's Raft knows how far behind each member is.
+    fn share_lags(&mut self) {
+        self.lags = self.members.iter().filter_map(|member| Some((member.id, member.lag?))).collect();
+        self.peers.values().for_each(|peer| peer.link.send(Message::Lags(self.lags.clone())));
     }
 
     fn receive<H: Handler>(&mut self, node: NodeId, message: Message, engine: &mut Engine<H>) {
@@ -190,11 +192,9 @@ impl Driver {
                     }
                     peer.twins.insert(connection, twin);
                 }
-                peer.twins
-                    .get(&connection)
-                    .into_iter()
-                    .zip([message])
-                    .for_each(|(&twin, it)| feed(engine, twin, it));
+                if let Some(&twin) = peer.twins.get(&connection) {
+                    feed(engine, twin, message);
+                }
             }
             Message::FromTwin(connection, message) => {
                 match engine.store.memory::<Post>().mailboxes.get_mut(&connection) {

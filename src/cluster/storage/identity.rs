@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::cluster::{NodeId, Vote};
 use crate::journal::disk::{Disk, Mode};
+use crate::journal::files::NODE;
 
-const FILE: &str = "node";
 const UNFINISHED_FILE: &str = "node.new";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -35,7 +35,7 @@ impl Identity {
     }
 
     pub fn read(directory: &Path) -> Result<Option<Identity>, String> {
-        let path = directory.join(FILE);
+        let path = directory.join(NODE);
         match std::fs::read(&path) {
             Ok(bytes) => serde_json::from_slice(&bytes).map(Some).map_err(|error| {
                 format!("{} is damaged: {error}; empty the directory and join again", path.display())
@@ -49,7 +49,7 @@ impl Identity {
         let file = disk.open(UNFINISHED_FILE, Mode::Create)?;
         file.write(&[&serde_json::to_vec(self)?, b"\n"], 0)?;
         file.sync()?;
-        disk.rename(UNFINISHED_FILE, FILE)?;
+        disk.rename(UNFINISHED_FILE, NODE)?;
         disk.sync()
     }
 

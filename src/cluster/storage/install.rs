@@ -2,10 +2,11 @@
 //!
 //! The new files' directory is renamed at each stage, which tells a restart what remains to be done.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
+use crate::journal::disk::{Directory, Disk, sync_path};
 use crate::journal::files::is_state_file;
 
 /// Still arriving: discard it.
@@ -17,13 +18,13 @@ const INSTALLING: &str = "installing";
 
 /// An empty directory to receive files in.
 pub fn incoming(directory: &Path) -> io::Result<PathBuf> {
-    discard(&directory.join(INCOMING))?;
+    discard_incoming(directory)?;
     fs::create_dir(directory.join(INCOMING)).map(|()| directory.join(INCOMING))
 }
 
 /// The files in `source` must have been synced.
 pub fn install(directory: &Path, source: &Path) -> io::Result<()> {
-    sync(source)?;
+    sync_path(source)?;
     fs::rename(source, directory.join(RECEIVED))?;
     finish_install(directory)
 }
@@ -32,38 +33,31 @@ pub fn install(directory: &Path, source: &Path) -> io::Result<()> {
 pub fn finish_install(directory: &Path) -> io::Result<()> {
     let (received, installing) = (directory.join(RECEIVED), directory.join(INSTALLING));
     if received.try_exists()? {
-        sync(directory)?;
+        sync_path(directory)?;
         state_files(directory)?.iter().try_for_each(|name| fs::remove_file(directory.join(name)))?;
-        sync(directory)?;
+        sync_path(directory)?;
         fs::rename(received, &installing)?;
     }
     if installing.try_exists()? {
-        sync(directory)?;
+        sync_path(directory)?;
         for name in state_files(&installing)? {
             fs::rename(installing.join(&name), directory.join(&name))?;
         }
-        sync(directory)?;
+        sync_path(directory)?;
         fs::remove_dir_all(installing)?;
-        sync(directory)?;
+        sync_path(directory)?;
     }
     Ok(())
 }
 
 /// Removes what an unfinished transfer left.
 pub fn discard_incoming(directory: &Path) -> io::Result<()> {
-    discard(&directory.join(INCOMING))
-}
-
-fn discard(directory: &Path) -> io::Result<()> {
-    fs::remove_dir_all(directory)
+    fs::remove_dir_all(directory.join(INCOMING))
         .or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }
 
 fn state_files(directory: &Path) -> io::Result<Vec<String>> {
-    let names = fs::read_dir(directory)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()));
-    names.filter(|name| name.as_ref().map_or(true, |name: &String| is_state_file(name))).collect()
-}
-
-fn sync(directory: &Path) -> io::Result<()> {
-    File::open(directory)?.sync_all()
+    let mut names = Directory::unlocked(directory)?.list()?;
+    names.retain(|name| is_state_file(name));
+    Ok(names)
 }

@@ -19,6 +19,7 @@ use crate::cluster::{Entry, Frame, LogId, Reign, Types, Vote, log_id};
 use crate::journal::disk::Disk;
 use crate::journal::frame::{FRAME_HEADER_BYTES, Stamp};
 use crate::journal::history;
+use crate::lock;
 
 /// A member that is further behind than this is served from the disk.
 const CACHED_BYTES: u64 = 8 << 20;
@@ -128,7 +129,7 @@ impl Log {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().expect("a panic ends the process")
+        lock(&self.state)
     }
 }
 

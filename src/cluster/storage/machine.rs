@@ -15,6 +15,7 @@ use super::roster::StoredMembership;
 use super::{Log, Members, Stored};
 use crate::cluster::orders::JournalOrder;
 use crate::cluster::{LogId, NodeId, Types, log_id};
+use crate::lock;
 
 #[derive(Clone)]
 pub struct Machine {
@@ -80,7 +81,7 @@ impl Machine {
     }
 
     fn applied(&self) -> MutexGuard<'_, Applied> {
-        self.applied.lock().expect("a panic ends the process")
+        lock(&self.applied)
     }
 }
 

@@ -3,6 +3,19 @@
 use crate::support::cluster::{Cluster, node};
 use crate::support::{Wire, eventually, hopperq};
 
+/// A leader and a follower, each with its own tokens file. Anyone may read.
+fn with_tokens(files: [&str; 2]) -> Cluster {
+    let mut cluster = Cluster::default();
+    for tokens in files {
+        let mut server = node(hopperq, &[]);
+        let path = server.scratch.path().join("tokens");
+        std::fs::write(&path, format!("anonymous read\n{tokens}")).unwrap();
+        server.arguments.extend(["--tokens".into(), path.display().to_string()]);
+        cluster.add(server);
+    }
+    cluster
+}
+
 fn job(subscriber: &mut Wire) -> (String, String) {
     (subscriber.line().split(' ').nth(1).unwrap().into(), subscriber.line())
 }
@@ -136,14 +149,7 @@ fn a_call_outlives_its_subscribers_node_and_needs_no_majority() {
 
 #[test]
 fn a_node_grants_no_more_than_its_own_tokens_do() {
-    let mut cluster = Cluster::default();
-    for rights in ["admin", "push"] {
-        let mut server = node(hopperq, &[]);
-        let path = server.scratch.path().join("tokens");
-        std::fs::write(&path, format!("anonymous read\nkey {rights}\n")).unwrap();
-        server.arguments.extend(["--tokens".into(), path.display().to_string()]);
-        cluster.add(server);
-    }
+    let cluster = with_tokens(["key admin\n", "key push\n"]);
     let [_, follower] = cluster.roles().map(|node| &cluster.nodes[node]);
     let replies = follower.exchange("PUSH no\nAUTH key\nPUSH yes\nPURGE\nAUTH wrong\nPUSH no\nLEN\n");
     let codes: Vec<_> = replies.lines().map(|line| line.split(' ').take(2).last().unwrap()).collect();
@@ -165,14 +171,7 @@ fn each_node_reports_its_own_figures() {
 
 #[test]
 fn a_followers_refusals_are_neither_overruled_nor_forgotten() {
-    let mut cluster = Cluster::default();
-    for tokens in ["key admin mine\nrevoked read\n", "key admin mine\n"] {
-        let mut server = node(hopperq, &[]);
-        let path = server.scratch.path().join("tokens");
-        std::fs::write(&path, format!("anonymous read\n{tokens}")).unwrap();
-        server.arguments.extend(["--tokens".into(), path.display().to_string()]);
-        cluster.add(server);
-    }
+    let cluster = with_tokens(["key admin mine\nrevoked read\n", "key admin mine\n"]);
     let [_, follower] = cluster.roles().map(|node| &cluster.nodes[node]);
     for opening in ["BLOOM_USE mine\nBLOOM_ADD a\n", "BLOOM_USE mine\n"] {
         let script =
