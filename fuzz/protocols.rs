@@ -65,9 +65,8 @@ fn converse<'a>(mut door: Door, mut pieces: impl Iterator<Item = &'a [u8]>) -> (
     let (mut peer, mut input, mut waits) = (Peer::default(), Input::default(), 0);
     while waits <= LONGEST_WAIT {
         let step = door.handle(&input, &mut store.context(&mut NothingSealed, &mut peer));
-        for delivery in std::mem::take(&mut store.ledger.deliveries) {
-            store.settle(&mut NothingSealed, delivery, true);
-        }
+        let deliveries = std::mem::take(&mut store.ledger.deliveries);
+        store.settle(&mut NothingSealed, deliveries, true);
         peer.notified = store.ledger.signals.drain(..).any(|signal| matches!(signal, Signal::Notify(_)));
         match step {
             Step::Next(count) => {

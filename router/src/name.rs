@@ -1,9 +1,9 @@
-use std::borrow::Cow;
 use std::cmp::Ordering;
 use std::fmt;
 use std::ops::Deref;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use smol_str::SmolStr;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::units::quoted;
@@ -13,10 +13,17 @@ use crate::{Code, Result};
 ///
 /// Names sort by hash first, which makes a [`crate::SortedMap`] of them nearly as quick as a hash table,
 /// with no pause to grow and no harm from names chosen to collide.
-#[derive(Clone, Debug, Eq)]
+#[derive(Clone, Debug)]
 pub struct Name<'a> {
     hash: u64,
-    text: Cow<'a, str>,
+    text: Text<'a>,
+}
+
+/// A short name lies inside the map that holds it, which saves a cache miss for each search.
+#[derive(Clone, Debug)]
+enum Text<'a> {
+    Borrowed(&'a str),
+    Owned(SmolStr),
 }
 
 impl<'a> Name<'a> {
@@ -25,12 +32,12 @@ impl<'a> Name<'a> {
     pub fn new(bytes: &'a (impl AsRef<[u8]> + ?Sized)) -> Result<Self> {
         let bytes = bytes.as_ref();
         let text = str::from_utf8(bytes).map_err(|_| bad(bytes, "is not UTF-8"))?;
-        fault(text).map_or_else(|| Ok(Name::hashed(text.into())), |fault| Err(bad(bytes, fault)))
+        fault(text).map_or_else(|| Ok(Name::hashed(text)), |fault| Err(bad(bytes, fault)))
     }
 
     #[inline(always)]
-    fn hashed(text: Cow<'a, str>) -> Self {
-        Name { hash: xxh3_64(text.as_bytes()), text }
+    fn hashed(text: &'a str) -> Self {
+        Name { hash: xxh3_64(text.as_bytes()), text: Text::Borrowed(text) }
     }
 
     /// What a connection uses until it selects another.
@@ -39,11 +46,11 @@ impl<'a> Name<'a> {
     }
 
     pub fn borrowed(&self) -> Name<'_> {
-        Name { hash: self.hash, text: Cow::Borrowed(&self.text) }
+        Name { hash: self.hash, text: Text::Borrowed(self) }
     }
 
     pub fn owned(&self) -> Name<'static> {
-        Name { hash: self.hash, text: Cow::Owned(self.text.to_string()) }
+        Name { hash: self.hash, text: Text::Owned(SmolStr::new(&**self)) }
     }
 
     pub(crate) fn hash(&self) -> u64 {
@@ -52,7 +59,7 @@ impl<'a> Name<'a> {
 
     /// Not a name, but a place in the order: just before every name with this hash.
     pub(crate) fn before_hash(hash: u64) -> Name<'static> {
-        Name { hash, text: Cow::Borrowed("") }
+        Name { hash, text: Text::Borrowed("") }
     }
 }
 
@@ -83,23 +90,29 @@ fn bad(name: &[u8], fault: &str) -> crate::Refusal {
 impl Deref for Name<'_> {
     type Target = str;
 
+    #[inline]
     fn deref(&self) -> &str {
-        &self.text
+        match &self.text {
+            Text::Borrowed(text) => text,
+            Text::Owned(text) => text,
+        }
     }
 }
 
 impl fmt::Display for Name<'_> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&self.text)
+        formatter.write_str(self)
     }
 }
 
 impl PartialEq<Name<'_>> for Name<'_> {
     #[inline]
     fn eq(&self, other: &Name<'_>) -> bool {
-        self.hash == other.hash && self.text == other.text
+        self.hash == other.hash && **self == **other
     }
 }
+
+impl Eq for Name<'_> {}
 
 impl PartialOrd<Name<'_>> for Name<'_> {
     #[inline]
@@ -111,13 +124,13 @@ impl PartialOrd<Name<'_>> for Name<'_> {
 impl Ord for Name<'_> {
     #[inline]
     fn cmp(&self, other: &Self) -> Ordering {
-        self.hash.cmp(&other.hash).then_with(|| self.text.cmp(&other.text))
+        self.hash.cmp(&other.hash).then_with(|| str::cmp(self, other))
     }
 }
 
 impl Serialize for Name<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(&self.text)
+        serializer.serialize_str(self)
     }
 }
 
@@ -125,11 +138,12 @@ impl<'de: 'a, 'a> Deserialize<'de> for Name<'a> {
     #[inline(always)]
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         // Only JSON has escapes, which keep a name from being borrowed.
-        let text = match deserializer.is_human_readable() {
-            true => Cow::Owned(String::deserialize(deserializer)?),
-            false => Cow::Borrowed(<&str>::deserialize(deserializer)?),
-        };
-        match fault(&text) {
+        if deserializer.is_human_readable() {
+            let text = String::deserialize(deserializer)?;
+            return Name::new(&text).map(|name| name.owned()).map_err(|bad| de::Error::custom(bad.message));
+        }
+        let text = <&str>::deserialize(deserializer)?;
+        match fault(text) {
             None => Ok(Name::hashed(text)),
             Some(fault) => Err(de::Error::custom(bad(text.as_bytes(), fault).message)),
         }

@@ -1,4 +1,5 @@
 use std::collections::VecDeque;
+use std::mem::take;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use triomphe::Arc;
@@ -13,15 +14,38 @@ const CHUNK_ENTRIES: usize = 512;
 /// also a compact queue. It never pauses to rehash or to move everything.
 #[derive(Clone, Debug)]
 pub struct SortedMap<K, V> {
-    /// No chunk is empty, unless it is the only one.
-    chunks: VecDeque<Chunk<K, V>>,
+    /// Chunk 0, which is empty only if the map is. A clone copies it, so that a small map, and the front of a
+    /// queue, are only one pointer away.
+    head: Entries<K, V>,
+    /// The other chunks, of which none is empty.
+    rest: VecDeque<Chunk<K, V>>,
     len: usize,
     hint: Hint,
+}
+
+type Entries<K, V> = VecDeque<(K, V)>;
+
+#[derive(Clone, Debug)]
+struct Chunk<K, V> {
+    /// Keys from this one up to the next chunk's belong here.
+    floor: K,
+    entries: Arc<Entries<K, V>>,
 }
 
 /// Where the last search ended, since one request often looks for one key several times. It may be stale.
 #[derive(Debug, Default)]
 struct Hint(AtomicUsize);
+
+impl Hint {
+    fn get(&self) -> (usize, usize) {
+        let place = self.0.load(Relaxed);
+        (place / CHUNK_ENTRIES, place % CHUNK_ENTRIES)
+    }
+
+    fn set(&self, chunk: usize, position: usize) {
+        self.0.store(chunk * CHUNK_ENTRIES + position, Relaxed);
+    }
+}
 
 impl Clone for Hint {
     fn clone(&self) -> Hint {
@@ -29,16 +53,9 @@ impl Clone for Hint {
     }
 }
 
-#[derive(Clone, Debug)]
-struct Chunk<K, V> {
-    /// Keys from this one up to the next chunk's belong here. The first chunk also takes any lower key.
-    floor: K,
-    entries: Arc<VecDeque<(K, V)>>,
-}
-
 impl<K, V> Default for SortedMap<K, V> {
     fn default() -> Self {
-        SortedMap { chunks: VecDeque::new(), len: 0, hint: Hint::default() }
+        SortedMap { head: VecDeque::new(), rest: VecDeque::new(), len: 0, hint: Hint::default() }
     }
 }
 
@@ -53,11 +70,11 @@ impl<K: Ord + Clone, V: Clone> SortedMap<K, V> {
 
     #[inline]
     pub fn first(&self) -> Option<&(K, V)> {
-        self.chunks.front()?.entries.front()
+        self.head.front()
     }
 
     pub fn last(&self) -> Option<&(K, V)> {
-        self.chunks.back()?.entries.back()
+        self.chunk(self.rest.len()).back()
     }
 
     #[inline(always)]
@@ -65,8 +82,8 @@ impl<K: Ord + Clone, V: Clone> SortedMap<K, V> {
     where
         K: PartialOrd<Q>,
     {
-        let (chunk, found) = self.search(key)?;
-        Some(&self.chunks[chunk].entries[found.ok()?].1)
+        let (chunk, found) = self.search(key);
+        Some(&self.chunk(chunk)[found.ok()?].1)
     }
 
     #[inline(always)]
@@ -74,52 +91,55 @@ impl<K: Ord + Clone, V: Clone> SortedMap<K, V> {
     where
         K: PartialOrd<Q>,
     {
-        let (chunk, found) = self.search(key)?;
+        let (chunk, found) = self.search(key);
         let position = found.ok()?;
-        Some(&mut unshared(&mut self.chunks[chunk].entries)[position].1)
+        Some(&mut self.chunk_mut(chunk)[position].1)
+    }
+
+    /// The first entry above `key`. Going on from that one takes no search.
+    #[inline]
+    pub(crate) fn after(&self, key: &K) -> Option<&(K, V)> {
+        let (chunk, found) = self.search(key);
+        let (chunk, position) = match found.map_or_else(|above| above, |same| same + 1) {
+            position if position < self.chunk(chunk).len() => (chunk, position),
+            _ => (chunk + 1, 0),
+        };
+        self.hint.set(chunk, position);
+        self.entry_at((chunk, position))
     }
 
     /// Returns the value that was replaced.
     #[inline]
     pub fn insert(&mut self, key: K, value: V) -> Option<V> {
-        if let Some(last) = self.chunks.back_mut()
-            && last.entries.len() < CHUNK_ENTRIES
-            && last.entries.back().is_none_or(|(highest, _)| *highest < key)
-        {
-            unshared(&mut last.entries).push_back((key, value));
-            self.len += 1;
-            return None;
+        let last = self.chunk(self.rest.len());
+        if last.len() == CHUNK_ENTRIES || last.back().is_some_and(|(highest, _)| *highest >= key) {
+            return self.insert_anywhere(key, value);
         }
-        self.insert_anywhere(key, value)
+        self.chunk_mut(self.rest.len()).push_back((key, value));
+        self.len += 1;
+        None
     }
 
     fn insert_anywhere(&mut self, key: K, value: V) -> Option<V> {
-        let (chunk, position) = match self.search(&key) {
-            Some((chunk, Ok(position))) => {
-                let entries = unshared(&mut self.chunks[chunk].entries);
-                return Some(std::mem::replace(&mut entries[position].1, value));
-            }
-            Some((chunk, Err(position))) if position < CHUNK_ENTRIES || chunk + 1 < self.chunks.len() => {
-                (chunk, position)
+        match self.search(&key) {
+            (chunk, Ok(position)) => {
+                return Some(std::mem::replace(&mut self.chunk_mut(chunk)[position].1, value));
             }
             // Past a full last chunk: start another, and leave that one full.
-            full => {
-                let mut entries = VecDeque::with_capacity(if full.is_some() { CHUNK_ENTRIES } else { 1 });
+            (chunk, Err(CHUNK_ENTRIES)) if chunk == self.rest.len() => {
+                let mut entries = VecDeque::with_capacity(CHUNK_ENTRIES);
                 entries.push_back((key.clone(), value));
-                self.chunks.reserve_exact(usize::from(full.is_none()));
-                self.chunks.push_back(Chunk { floor: key, entries: Arc::new(entries) });
-                self.len += 1;
-                return None;
+                self.rest.push_back(Chunk { floor: key, entries: Arc::new(entries) });
             }
-        };
-        let entries = unshared(&mut self.chunks[chunk].entries);
-        if entries.len() == CHUNK_ENTRIES {
-            let upper = entries.split_off(CHUNK_ENTRIES / 2);
-            entries.shrink_to_fit();
-            self.chunks.insert(chunk + 1, Chunk { floor: upper[0].0.clone(), entries: Arc::new(upper) });
-            return self.insert_anywhere(key, value);
+            (chunk, Err(_)) if self.chunk(chunk).len() == CHUNK_ENTRIES => {
+                let lower = self.chunk_mut(chunk);
+                let upper = lower.split_off(CHUNK_ENTRIES / 2);
+                lower.shrink_to_fit();
+                self.rest.insert(chunk, Chunk { floor: upper[0].0.clone(), entries: Arc::new(upper) });
+                return self.insert_anywhere(key, value);
+            }
+            (chunk, Err(position)) => self.chunk_mut(chunk).insert(position, (key, value)),
         }
-        entries.insert(position, (key, value));
         self.len += 1;
         None
     }
@@ -129,30 +149,43 @@ impl<K: Ord + Clone, V: Clone> SortedMap<K, V> {
     where
         K: PartialOrd<Q>,
     {
-        let (chunk, found) = self.search(key)?;
+        let (chunk, found) = self.search(key);
         let position = found.ok()?;
-        let entries = unshared(&mut self.chunks[chunk].entries);
+        let entries = self.chunk_mut(chunk);
         let (_, value) = if position == 0 { entries.pop_front()? } else { entries.remove(position)? };
+        if entries.len() * 8 < entries.capacity() {
+            self.shrink(chunk);
+        }
         self.len -= 1;
-        if entries.len() * 8 < entries.capacity() && entries.capacity() > 16 {
+        Some(value)
+    }
+
+    fn shrink(&mut self, chunk: usize) {
+        let entries = self.chunk_mut(chunk);
+        if entries.capacity() > 16 {
             entries.shrink_to((entries.len() * 2).max(4));
         }
-        if entries.is_empty() && self.chunks.len() > 1 {
-            self.chunks.remove(chunk);
-            if self.chunks.len() * 8 < self.chunks.capacity() {
-                self.chunks.shrink_to_fit();
-            }
+        if !entries.is_empty() {
+            return;
         }
-        Some(value)
+        let Some(removed) = self.rest.remove(chunk.saturating_sub(1)) else { return };
+        if chunk == 0 {
+            self.head = Arc::unwrap_or_clone(removed.entries);
+        }
+        if self.rest.len() * 8 < self.rest.capacity() {
+            self.rest.shrink_to_fit();
+        }
     }
 
     /// Drops some of the last entries, so that a large map can be freed a little at a time. False if it has none.
     pub fn shed(&mut self) -> bool {
-        self.chunks.pop_back().inspect(|chunk| self.len -= chunk.entries.len()).is_some()
+        let count = self.rest.pop_back().map_or_else(|| take(&mut self.head).len(), |it| it.entries.len());
+        self.len -= count;
+        count > 0
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &(K, V)> {
-        self.chunks.iter().flat_map(|chunk| chunk.entries.iter())
+        self.iter_at(0, 0)
     }
 
     /// The entries whose keys are not below `key`, in order.
@@ -160,59 +193,70 @@ impl<K: Ord + Clone, V: Clone> SortedMap<K, V> {
     where
         K: PartialOrd<Q>,
     {
-        let (first, Ok(start) | Err(start)) = self.search(key).unwrap_or((0, Ok(0)));
-        let chunks = self.chunks.range(first..).enumerate();
-        chunks.flat_map(move |(nth, chunk)| chunk.entries.range(if nth == 0 { start } else { 0 }..))
+        let (chunk, Ok(position) | Err(position)) = self.search(key);
+        self.iter_at(chunk, position)
+    }
+
+    fn iter_at(&self, chunk: usize, position: usize) -> impl Iterator<Item = &(K, V)> {
+        self.chunk(chunk).range(position..).chain(self.rest.range(chunk..).flat_map(|it| it.entries.iter()))
+    }
+
+    #[inline(always)]
+    fn chunk(&self, number: usize) -> &Entries<K, V> {
+        if number == 0 { &self.head } else { &self.rest[number - 1].entries }
+    }
+
+    #[inline(always)]
+    fn chunk_mut(&mut self, number: usize) -> &mut Entries<K, V> {
+        if number == 0 { &mut self.head } else { unshared(&mut self.rest[number - 1].entries) }
+    }
+
+    #[inline(always)]
+    fn entry_at(&self, (chunk, position): (usize, usize)) -> Option<&(K, V)> {
+        (chunk <= self.rest.len()).then(|| self.chunk(chunk))?.get(position)
     }
 
     /// The chunk for `key`, and where in it the key is or would go.
     #[inline(always)]
-    fn search<Q>(&self, key: &Q) -> Option<(usize, Result<usize, usize>)>
+    fn search<Q>(&self, key: &Q) -> (usize, Result<usize, usize>)
     where
         K: PartialOrd<Q>,
     {
         // Many maps have one entry, and in a queue most searches are for the oldest.
-        if self.first().is_some_and(|(first, _)| *first == *key) {
-            return Some((0, Ok(0)));
-        }
-        self.search_all(key)
+        if self.first().is_some_and(|(first, _)| *first == *key) { (0, Ok(0)) } else { self.search_all(key) }
     }
 
     #[inline(never)]
-    fn search_all<Q>(&self, key: &Q) -> Option<(usize, Result<usize, usize>)>
+    fn search_all<Q>(&self, key: &Q) -> (usize, Result<usize, usize>)
     where
         K: PartialOrd<Q>,
     {
-        let hint = self.hint.0.load(Relaxed);
-        let (chunk, position) = (hint / CHUNK_ENTRIES, hint % CHUNK_ENTRIES);
-        if self
-            .chunks
-            .get(chunk)
-            .and_then(|it| it.entries.get(position))
-            .is_some_and(|(held, _)| *held == *key)
-        {
-            return Some((chunk, Ok(position)));
+        let is_key = |entry: Option<&(K, V)>| entry.is_some_and(|(held, _)| *held == *key);
+        let (chunk, position) = self.hint.get();
+        if is_key(self.entry_at((chunk, position))) {
+            return (chunk, Ok(position));
         }
-        let chunk = match self.chunks.len() {
-            0 => return None,
-            1 => 0,
-            _ if self.chunks[1].floor > *key => 0,
-            // The first chunk's floor can be stale and out of order, so the search starts after it.
-            count => {
-                let (mut low, mut high) = (1, count);
-                while high - low > 1 {
-                    let middle = low.midpoint(high);
-                    (low, high) =
-                        if self.chunks[middle].floor <= *key { (middle, high) } else { (low, middle) };
-                }
-                low
-            }
+        let chunk = match self.rest.front() {
+            Some(second) if second.floor <= *key => partition_point(&self.rest, |chunk| chunk.floor <= *key),
+            _ => 0,
         };
-        let order = |(held, _): &(K, V)| held.partial_cmp(key).expect("keys have a total order");
-        let found @ (Ok(position) | Err(position)) = self.chunks[chunk].entries.binary_search_by(order);
-        self.hint.0.store(chunk * CHUNK_ENTRIES + position, Relaxed);
-        Some((chunk, found))
+        let entries = self.chunk(chunk);
+        let position = partition_point(entries, |(held, _)| *held < *key);
+        self.hint.set(chunk, position);
+        (chunk, if is_key(entries.get(position)) { Ok(position) } else { Err(position) })
     }
+}
+
+/// As the standard one, but it looks in seven places at a time, so that their cache misses overlap.
+#[inline(always)]
+fn partition_point<T>(items: &VecDeque<T>, is_before: impl Fn(&T) -> bool) -> usize {
+    let (mut point, mut stride) = (0, 1 << ((items.len() | 1).ilog2() / 3 * 3));
+    while stride > 0 {
+        let probes = (1..8).map_while(|nth| items.get(point + nth * stride - 1));
+        point += stride * probes.map(|item| usize::from(is_before(item))).sum::<usize>();
+        stride /= 8;
+    }
+    point
 }
 
 /// `make_mut` with the copy kept out of line. Every change pays for several, and this `Arc` checks with a
@@ -257,6 +301,7 @@ mod tests {
                 map.iter_from(&probe).next().map(|entry| &entry.0),
                 model.range(probe..).next().map(|entry| entry.0)
             );
+            assert_eq!(map.after(&probe).map(|it| &it.0), model.range(probe + 1..).next().map(|it| it.0));
             if step % 9_999 == 0 {
                 clones.push((map.clone(), model.clone()));
             }

@@ -42,8 +42,8 @@ pub trait Structure: Clone + Send + 'static {
         Time::NEVER
     }
 
-    /// The outcome of a [`Durable::deliver`].
-    fn settle(_state: &mut Durable<'_, Self>, _ticket: Ticket, _arrived: bool) {}
+    /// The outcome of some calls of [`Durable::deliver`] on one connection, in their order.
+    fn settle(_state: &mut Durable<'_, Self>, _tickets: &[Ticket], _arrived: bool) {}
 
     /// Called by a repair that lost changes, which gave out fewer than `count` numbers. Move past them any
     /// counter whose numbers must never be given twice.

@@ -216,6 +216,10 @@ impl<H, S: Socket> Connection<H, S> {
         self.deliveries.front().is_some_and(|(end, _)| *end <= self.sent)
     }
 
+    pub fn take_deliveries(&mut self, count: usize) -> impl Iterator<Item = Delivery> {
+        self.deliveries.drain(..count).map(|(_, delivery)| delivery)
+    }
+
     /// The position up to which output has reached the peer.
     pub fn arrived(&mut self) -> u64 {
         self.sent.saturating_sub(self.socket.unacknowledged() as u64)

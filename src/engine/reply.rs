@@ -15,6 +15,8 @@ const LATEST_CHECK: Duration = Duration::from_millis(250);
 const LINGER: Duration = Duration::from_secs(5);
 /// How long a connection over the limit gets to say something, so that it can be refused in its own protocol.
 const SURPLUS_PATIENCE: Duration = Duration::from_secs(1);
+/// About half a millisecond of work. A client that never read can leave hundreds of thousands.
+const RETURNS_PER_CALL: usize = 2000;
 
 impl<H: Handler, S: Socket> Engine<H, S> {
     pub(super) fn release_synced(&mut self) -> io::Result<()> {
@@ -164,22 +166,22 @@ impl<H: Handler, S: Socket> Engine<H, S> {
     /// Tells the structures which deliveries have arrived, and on a broken connection, that the rest never will.
     pub(super) fn settle_deliveries(&mut self, slot: usize) {
         let connection = &mut self.connections[slot];
-        let is_broken = connection.readiness.broken;
-        let arrived = if connection.awaits_acknowledgement() { connection.arrived() } else { 0 };
-        while let Some(&(end, delivery)) =
-            connection.deliveries.front().filter(|(end, _)| *end <= arrived || is_broken)
-        {
-            connection.deliveries.pop_front();
-            let logged = self.store.ledger.batch.records().len();
-            self.store.settle(&mut self.journal.bodies, delivery, end <= arrived);
+        if connection.awaits_acknowledgement() {
+            let (arrived, logged) = (connection.arrived(), self.store.ledger.batch.records().len());
+            let count = connection.deliveries.partition_point(|(end, _)| *end <= arrived);
+            self.store.settle(&mut self.journal.bodies, connection.take_deliveries(count), true);
             if self.store.ledger.batch.records().len() > logged {
                 // The removal must be on disk before this connection's next reply or its close.
                 connection.peer.saw_state = true;
-                self.transactions += 1;
+                self.transactions += count as u64;
             }
         }
-        if is_broken {
-            connection.discard_output();
+        if connection.readiness.broken {
+            let count = connection.deliveries.len().min(RETURNS_PER_CALL);
+            self.store.settle(&mut self.journal.bodies, connection.take_deliveries(count), false);
+            if connection.deliveries.is_empty() {
+                connection.discard_output();
+            }
         }
         if connection.deliveries.is_empty()
             && connection.deliveries.capacity() > 4

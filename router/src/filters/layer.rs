@@ -1,8 +1,9 @@
 //! One counting filter of fixed size. Where an item's counters lie is part of the stored format.
 
-use std::sync::Arc;
-
 use serde::{Deserialize, Serialize};
+use triomphe::Arc;
+
+use crate::sorted_map::unshared;
 
 /// All of an item's counters share a chunk, so an operation touches about one page.
 pub const CHUNK_BYTES: usize = 4096;
@@ -86,7 +87,7 @@ impl Layer {
 
     pub fn add(&mut self, hash: Hash) {
         let (chunk, counters) = self.shape.locate(hash);
-        let chunk = Arc::make_mut(slot(&mut self.shelves, chunk).get_or_insert_with(|| {
+        let chunk = unshared(slot(&mut self.shelves, chunk).get_or_insert_with(|| {
             self.allocated_chunks += 1;
             Arc::new([0; CHUNK_BYTES])
         }));
@@ -99,7 +100,7 @@ impl Layer {
 
     pub fn delete(&mut self, hash: Hash) {
         let (chunk, counters) = self.shape.locate(hash);
-        let Some(chunk) = slot(&mut self.shelves, chunk).as_mut().map(Arc::make_mut) else { return };
+        let Some(chunk) = slot(&mut self.shelves, chunk).as_mut().map(unshared) else { return };
         for (byte, shift) in counters {
             let count = chunk[byte] >> shift & SATURATED;
             self.nonzero_counters -= u64::from(count == 1);
@@ -129,5 +130,5 @@ impl Layer {
 
 fn slot(shelves: &mut [Option<Arc<Shelf>>], position: usize) -> &mut Option<Arc<Chunk>> {
     let shelf = shelves[position / SHELF_CHUNKS].get_or_insert_with(|| Arc::new([const { None }; _]));
-    &mut Arc::make_mut(shelf)[position % SHELF_CHUNKS]
+    &mut unshared(shelf)[position % SHELF_CHUNKS]
 }

@@ -1,12 +1,13 @@
 //! The stored state of every filter, and the changes to it.
 
 use std::borrow::Cow;
-use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use triomphe::Arc;
 
 use super::layer::{Hash, Layer, Shape, Shelf};
+use crate::sorted_map::unshared;
 use crate::{Body, Durable, Footprint, Name, Snapshot, SortedMap, Structure, Time};
 
 /// A filter's name and bookkeeping, roughly.
@@ -148,7 +149,7 @@ impl Structure for Filters {
             }
             (edit, Some(filter)) => {
                 self.footprint -= filter.footprint();
-                Arc::make_mut(filter).edit(edit);
+                unshared(filter).edit(edit);
                 self.footprint += filter.footprint();
             }
             (_, None) => {}

@@ -83,7 +83,7 @@ pub(super) trait Erased: Any + Send + Portable {
     fn footprint(&self) -> Footprint;
     fn next_due(&self) -> Time;
     fn tick<'a>(&'a mut self, loan: Loan<'a>);
-    fn settle<'a>(&'a mut self, loan: Loan<'a>, ticket: Ticket, arrived: bool);
+    fn settle<'a>(&'a mut self, loan: Loan<'a>, tickets: &[Ticket], arrived: bool);
 }
 
 impl<S: Structure> Erased for S {
@@ -115,7 +115,7 @@ impl<S: Structure> Erased for S {
         S::tick(&mut loan.to(self));
     }
 
-    fn settle<'a>(&'a mut self, loan: Loan<'a>, ticket: Ticket, arrived: bool) {
-        S::settle(&mut loan.to(self), ticket, arrived);
+    fn settle<'a>(&'a mut self, loan: Loan<'a>, tickets: &[Ticket], arrived: bool) {
+        S::settle(&mut loan.to(self), tickets, arrived);
     }
 }

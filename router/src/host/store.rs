@@ -114,9 +114,19 @@ impl Store {
         }
     }
 
-    pub fn settle(&mut self, bodies: &mut dyn Bodies, delivery: Delivery, arrived: bool) {
-        let loan = Loan { position: delivery.structure, ledger: &mut self.ledger, bodies };
-        self.structures.0[delivery.structure].settle(loan, delivery.ticket, arrived);
+    pub fn settle(
+        &mut self,
+        bodies: &mut dyn Bodies,
+        deliveries: impl IntoIterator<Item = Delivery>,
+        arrived: bool,
+    ) {
+        let mut deliveries = deliveries.into_iter().peekable();
+        while let Some(&Delivery { structure: position, .. }) = deliveries.peek() {
+            let run = std::iter::from_fn(|| deliveries.next_if(|next| next.structure == position));
+            let tickets: Vec<_> = run.map(|delivery| delivery.ticket).collect();
+            let loan = Loan { position, ledger: &mut self.ledger, bodies };
+            self.structures.0[position].settle(loan, &tickets, arrived);
+        }
     }
 
     /// Woken when a snapshot finishes.

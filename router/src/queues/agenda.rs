@@ -36,13 +36,13 @@ pub(super) fn tick(queues: &mut Open<'_>) {
 /// False if none is due.
 fn run_one_timer(queues: &mut Open<'_>, name: &Name<'_>) -> bool {
     let (Some(queue), now) = (queues.get(name), queues.now()) else { return false };
-    if let Some((_, id)) = queue.first_timer().filter(|(time, _)| *time <= now) {
+    if let Some((_, id)) = queue.detailed().first_timer().filter(|(time, _)| *time <= now) {
         let details = queue.get(id).expect("a timer has its message").details;
         match details.state {
             State::Leased { .. } => leases::fail(queues, name, id, details, Duration::ZERO, None),
             _ => leases::requeue(queues, name, id, details, Duration::ZERO),
         }
-    } else if let Some((_, key)) = queue.dedup.first_timer().filter(|(time, _)| *time <= now) {
+    } else if let Some((_, key)) = queue.extras().dedup.first_timer().filter(|(time, _)| *time <= now) {
         queues.commit(Change::Forget { queue: name.borrowed(), key });
     } else {
         return items::merge_twins(queues, name);
@@ -63,7 +63,7 @@ fn retire_or_book(queues: &mut Open<'_>, name: &Name<'_>) {
         (queue.used_at + forget_after, expire_idle.map_or(Time::NEVER, |limit| queue.used_at + limit));
     let looks = [forget_at, expire_at, now + forget_after].into_iter().filter(|look| *look > now);
     let next_look = looks.fold(queue.next_due(), Time::min);
-    let is_bare = queue.settings == Settings::default() && queue.dedup.len() == 0;
+    let is_bare = *queue.settings() == Settings::default() && queue.extras().dedup.len() == 0;
     if queue.held() > 0 && expire_at <= now && is_at_rest(queue) {
         log::info!("dropping {} messages of the idle queue {:?} (--expire-idle)", queue.held(), &**name);
         let queue = name.borrowed();

@@ -70,6 +70,10 @@ pub enum Change<'a> {
         last_id: Id,
         last_lease: u64,
     },
+    RemoveMany {
+        queue: Name<'a>,
+        ids: Vec<Id>,
+    },
 }
 
 /// The first half of a SHA-256, which stands for a key of any length.

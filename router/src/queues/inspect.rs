@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use super::entry::Rank;
 use super::pop::{MAX_BATCH_BYTES, MAX_BATCH_MESSAGES};
 use super::push::seconds;
-use super::queue::{Queue, Rank};
+use super::queue::Queue;
 use super::{DEFAULT_PRIORITY, Id, Message, Popped, Queues, peek};
 use crate::access::Right;
 use crate::{Context, Name, Options, Result, Step, Time};
@@ -113,7 +114,7 @@ fn rank_after(queue: &Queue, id: Id) -> Rank {
     match queue.get(id) {
         Some(entry) => Rank::new(entry.details.priority, id.saturating_add(1)),
         // It has gone, and its priority with it. Starting again may repeat a message but skips none.
-        None if queue.has_had_priorities => Rank::default(),
+        None if queue.detailed().has_had_priorities => Rank::default(),
         None => Rank::new(DEFAULT_PRIORITY, id.saturating_add(1)),
     }
 }

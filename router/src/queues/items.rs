@@ -65,13 +65,13 @@ fn count_new(queue: Option<&Queue>, items: &[(Digest, &Item, String)]) -> Result
 }
 
 fn find(queue: &Queue, key: Digest) -> Option<(Id, Details)> {
-    let id = queue.items_with(key).next()?;
+    let id = queue.detailed().items_with(key).next()?;
     Some((id, queue.get(id)?.details))
 }
 
 fn post(queues: &mut Open<'_>, name: &Name<'_>, key: Digest, item: &Item, body: &[u8]) {
     let (queue, now) = (queues.get(name), queues.now());
-    let expires = queue.and_then(|queue| queue.settings.expiry(now));
+    let expires = queue.and_then(|queue| queue.settings().expiry(now));
     let posted = ItemKey { key, has_value: item.value.is_some() };
     let posted = Details { priority: item.priority, expires, item: Some(posted), ..Details::PLAIN };
     match queue.and_then(|queue| find(queue, key)) {
@@ -88,7 +88,7 @@ fn post(queues: &mut Open<'_>, name: &Name<'_>, key: Digest, item: &Item, body: 
 /// Merges one pair of ready items that share a key, as when a delivery has come back. False if there is none.
 pub(super) fn merge_twins(queues: &mut Open<'_>, name: &Name<'_>) -> bool {
     let twins = queues.get(name).and_then(|queue| {
-        let (into, id) = queue.first_twins()?;
+        let (into, id) = queue.detailed().first_twins()?;
         Some((into, id, combined(queue.get(into)?.details, queue.get(id)?.details)))
     });
     let Some((into, id, details)) = twins else { return false };

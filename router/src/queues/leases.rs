@@ -139,14 +139,14 @@ pub(super) fn fail(
     delay: Duration,
     max_attempts: Option<u64>,
 ) {
-    let Some(settings) = queues.get(name).map(|queue| &queue.settings) else { return };
+    let Some(settings) = queues.get(name).map(|queue| queue.settings()) else { return };
     let mut limits = max_attempts.into_iter().chain(settings.max_attempts);
     if !limits.any(|limit| u64::from(details.attempts) >= limit) {
         return requeue(queues, name, id, details, delay);
     }
     // No limit applies to the move, since refusing it could only lose the message or retry it for ever.
     let to = settings.dead_letter_of(name);
-    let expires = queues.get(&to).and_then(|dead| dead.settings.expiry(queues.now()));
+    let expires = queues.get(&to).and_then(|dead| dead.settings().expiry(queues.now()));
     let details = Details { attempts: 0, state: State::Ready, expires, ..details };
     queues.commit(Change::Move { queue: name.borrowed(), id, to: to.borrowed(), details });
     became_ready(queues, &to);

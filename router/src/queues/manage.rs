@@ -16,7 +16,7 @@ const MOVES_PER_CALL: usize = 1000;
 /// The settings as JSON, with `ttl` in seconds.
 pub fn settings(context: &mut Context<'_>, name: &Name<'_>) -> Result<Value> {
     let queues = context.open::<Queues>(Right::Read, name)?;
-    let settings = queues.get(name).map(|queue| queue.settings.clone()).unwrap_or_default();
+    let settings = queues.get(name).map(|queue| queue.settings().clone()).unwrap_or_default();
     Ok(json!({
         "max_attempts": settings.max_attempts,
         "dead_letter": settings.dead_letter_of(name),
@@ -28,7 +28,7 @@ pub fn settings(context: &mut Context<'_>, name: &Name<'_>) -> Result<Value> {
 /// Changes the settings that `options` names, all or none. The value `none` clears one.
 pub fn configure(context: &mut Context<'_>, name: &Name<'_>, options: &mut Options<'_>) -> Result<()> {
     let queues = context.open::<Queues>(Right::Admin, name)?;
-    let mut settings = queues.get(name).map(|queue| queue.settings.clone()).unwrap_or_default();
+    let mut settings = queues.get(name).map(|queue| queue.settings().clone()).unwrap_or_default();
     update(&mut settings.max_attempts, options, "max_attempts", count)?;
     update(&mut settings.max_length, options, "max_length", count)?;
     update(&mut settings.ttl_ms, options, "ttl", |text| Ok((Time(0) + parse_positive_duration(text)?).0))?;
@@ -128,7 +128,7 @@ pub fn move_all(context: &mut Context<'_>, name: &Name<'_>, to: &Name<'_>) -> Re
         growth.add(queues.get(to), to, queue.length() - queue.leased(), 0)?;
         growth.of_moved().admit(queues)?;
     }
-    let expires = queues.get(to).and_then(|target| target.settings.expiry(queues.now()));
+    let expires = queues.get(to).and_then(|target| target.settings().expiry(queues.now()));
     for (id, details) in batch {
         if matches!(details.state, State::Ready | State::Delayed { .. }) {
             let details = Details { attempts: 0, expires: details.expires.or(expires), ..details };

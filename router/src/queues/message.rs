@@ -7,7 +7,7 @@ use bytes::Bytes;
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
 use super::change::State;
-use super::queue::Entry;
+use super::entry::Entry;
 use super::{Open, Receipt, items};
 use crate::Result;
 

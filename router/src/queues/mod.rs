@@ -6,6 +6,8 @@
 mod agenda;
 mod change;
 mod dedup;
+mod detailed;
+mod entry;
 mod inspect;
 mod items;
 mod leases;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::change::{Change, Details, State};
-use super::queue::Entry;
+use super::entry::Entry;
 use super::{Id, Message, Open, Queues, Receipt, items, key};
 use crate::access::Right;
 use crate::{Context, Name, Result, Step, Ticket};
@@ -51,7 +51,10 @@ pub fn pop_if(
             accept(&message)?;
             message.attempts = message.attempts.saturating_add(1);
             match how.lease {
-                None => reserve(queues, name, id),
+                None => {
+                    queues.volatile().reserve(name, id, &entry);
+                    queues.deliver([name.hash(), id]);
+                }
                 Some(length) => {
                     // One lease at a time is always granted, so that workers can drain any disk.
                     if entry.details == Details::PLAIN
@@ -119,7 +122,7 @@ fn front(queues: &mut Open<'_>, name: &Name<'_>) -> Popped<(Id, Entry)> {
         let Some(queue) = queues.get(name) else { return Popped::Empty };
         match queue.front() {
             None => return Popped::Empty,
-            Some(_) if queue.first_twins().is_some() => _ = items::merge_twins(queues, name),
+            Some(_) if queue.detailed().first_twins().is_some() => _ = items::merge_twins(queues, name),
             Some((id, entry)) if entry.details.has_expired(queues.now()) => {
                 queues.commit(Change::Remove { queue: name.borrowed(), id });
             }
@@ -129,36 +132,28 @@ fn front(queues: &mut Open<'_>, name: &Name<'_>) -> Popped<(Id, Entry)> {
     Popped::Pending(Step::Yield)
 }
 
-#[inline]
-fn reserve(queues: &mut Open<'_>, name: &Name<'_>, id: Id) {
-    set_unlogged(queues, name, id, State::Reserved);
-    queues.deliver([name.hash(), id]);
-}
-
-/// Stored data does not tell reserved from ready, so going between the two needs no record.
-#[inline]
-fn set_unlogged(queues: &mut Open<'_>, name: &Name<'_>, id: Id, state: State) {
-    queues.volatile().edit(name, |queue| {
-        let Some(mut entry) = queue.take(id) else { return };
-        entry.details.state = state;
-        queue.place(id, entry);
-    });
-}
-
-pub(super) fn settle(queues: &mut Open<'_>, [name_hash, id]: Ticket, arrived: bool) {
-    let likely = queues.volatile().last_settled.take().filter(|name| {
-        name.hash() == name_hash && queues.get(name).is_some_and(|queue| queue.is_reserved(id))
-    });
-    let holder = || queues.with_hash(name_hash, name_hash).find(|(_, queue)| queue.is_reserved(id));
-    // A purge or a cancel may have taken it meanwhile.
-    let Some(name) = likely.or_else(|| holder().map(|(name, _)| name.clone())) else { return };
-    if arrived {
-        queues.commit(Change::Remove { queue: name.borrowed(), id });
-    } else {
-        set_unlogged(queues, &name, id, State::Ready);
-        became_ready(queues, &name);
+pub(super) fn settle(queues: &mut Open<'_>, tickets: &[Ticket], arrived: bool) {
+    for run in tickets.chunk_by(|[left, _], [right, _]| left == right) {
+        let (name_hash, ids) = (run[0][0], run.iter().map(|&[_, id]| id));
+        // Ids are unique, so no harm comes to another queue with this hash, or after a purge or a cancel.
+        let names: Vec<_> = queues.with_hash(name_hash, name_hash).map(|(name, _)| name.clone()).collect();
+        for queue in names {
+            match *run {
+                _ if !arrived => ids.clone().for_each(|id| give_back(queues, &queue, id)),
+                [[_, id]] => queues.commit(Change::Remove { queue, id }),
+                _ => queues.commit(Change::RemoveMany { queue, ids: ids.clone().collect() }),
+            }
+        }
     }
-    queues.volatile().last_settled = Some(name);
+}
+
+fn give_back(queues: &mut Open<'_>, name: &Name<'_>, id: Id) {
+    let entry = queues.get(name).and_then(|queue| queue.get(id));
+    let Some(Entry { details, .. }) = entry.filter(|entry| entry.details.state == State::Reserved) else {
+        return;
+    };
+    queues.volatile().edit(name, |queue| queue.update(id, Details { state: State::Ready, ..details }, None));
+    became_ready(queues, name);
 }
 
 /// Follows any change that makes an old message ready in this queue.

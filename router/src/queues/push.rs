@@ -61,11 +61,11 @@ impl<'a> Push<'a> {
 
     /// The message that this one repeats.
     fn original(&self, queue: Option<&Queue>, now: Time) -> Option<Id> {
-        queue?.dedup.original(self.dedup?, now)
+        queue?.extras().dedup.original(self.dedup?, now)
     }
 
     fn details(&self, queue: Option<&Queue>, name: &Name<'_>, now: Time) -> Result<Details> {
-        let expires = self.ttl.map(|ttl| now + ttl).or_else(|| queue?.settings.expiry(now));
+        let expires = self.ttl.map(|ttl| now + ttl).or_else(|| queue?.settings().expiry(now));
         let state = match self.delay.map(|delay| now + delay) {
             Some(until) if expires.is_some_and(|expires| expires <= until) => {
                 return Err(Code::BAD_OPTION.because(format!(
@@ -171,7 +171,7 @@ impl Growth {
         bytes: usize,
     ) -> Result<()> {
         if let Some(queue) = queue
-            && let Some(limit) = queue.settings.max_length
+            && let Some(limit) = queue.settings().max_length
             && messages > 0
             && (queue.length() + messages) as u64 > limit
         {

@@ -1,79 +1,63 @@
 //! The index of one queue. Messages enter and leave only by `place` and `take`, which keep the rest in step.
 
+use std::cmp::Ordering;
 use std::mem::{replace, take};
+use std::sync::LazyLock;
 
-use super::change::{Details, Digest, Settings, State};
+use super::change::{Details, Settings, State};
 use super::dedup::Dedup;
+use super::detailed::Detailed;
+use super::entry::{Entry, Rank, Stored};
 use super::{DEFAULT_PRIORITY, Id, Traffic};
 use crate::{Body, Footprint, SortedMap, Time};
 
-/// All that memory holds of a plain message, beside its id.
-#[derive(Clone, Copy, Debug)]
-pub struct Stored {
-    pub body: Body,
-    pub pushed_at_seconds: u32,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Entry {
-    pub stored: Stored,
-    pub details: Details,
-}
-
-impl Entry {
-    #[inline]
-    pub fn plain(stored: Stored) -> Entry {
-        Entry { stored, details: Details::PLAIN }
-    }
-}
-
-/// A place in the order of delivery: highest priority, then first pushed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Rank {
-    descending_priority: u64,
-    pub id: Id,
-}
-
-impl Rank {
-    pub fn new(priority: f64, id: Id) -> Rank {
-        // Adding zero turns -0 into 0. A float's bits sort as it does once the sign is dealt with.
-        let bits = (priority + 0.0).to_bits();
-        Rank { descending_priority: if bits >> 63 == 0 { !bits & u64::MAX >> 1 } else { bits }, id }
-    }
-}
-
-type Set<K> = SortedMap<K, ()>;
-
 #[derive(Clone, Debug, Default)]
 pub struct Queue {
-    /// Ready messages that use no option, and so pay for none.
+    /// Messages that use no option, and so pay for none.
     plain: SortedMap<Id, Stored>,
-    detailed: SortedMap<Id, Entry>,
-    /// Popped, and on their way to a client. They are in no other index and in no statistic.
-    reserved: SortedMap<Id, Entry>,
-    /// The detailed messages that are ready.
-    ready: Set<Rank>,
-    /// Those that are leased or delayed.
-    hidden: Set<Rank>,
-    timers: Set<(Time, Id)>,
-    /// The items that are ready, by key.
-    items: Set<(Digest, Id)>,
-    /// Keys that more than one ready item has, until they are merged.
-    twins: Set<Digest>,
-    pub dedup: Dedup,
+    /// The plain messages up to this one are reserved, and the rest are ready. So a pop moves nothing.
+    last_reserved: Option<Id>,
+    reserved: usize,
+    extras: Option<Box<Extras>>,
     highest_id: Id,
-    leased: usize,
+    /// Of the messages that are not reserved.
     data_bytes: u64,
     stored_bytes: u64,
-    pub has_had_priorities: bool,
-    pub settings: Settings,
     pub used_at: Time,
     pub traffic: Traffic,
     /// When the agenda will next look at this queue.
     pub booked_at: Time,
 }
 
+/// What most queues never use. Without it, a queue takes three cache lines.
+#[derive(Clone, Debug, Default)]
+pub struct Extras {
+    pub detailed: Detailed,
+    pub dedup: Dedup,
+    pub settings: Settings,
+}
+
 impl Queue {
+    #[inline]
+    pub fn extras(&self) -> &Extras {
+        static UNUSED: LazyLock<Extras> = LazyLock::new(Extras::default);
+        self.extras.as_deref().unwrap_or_else(|| &UNUSED)
+    }
+
+    pub fn extras_mut(&mut self) -> &mut Extras {
+        self.extras.get_or_insert_default()
+    }
+
+    #[inline]
+    pub fn detailed(&self) -> &Detailed {
+        &self.extras().detailed
+    }
+
+    #[inline]
+    pub fn settings(&self) -> &Settings {
+        &self.extras().settings
+    }
+
     /// Places a message that arrives, instead of any that has its id.
     #[inline]
     pub fn add(&mut self, id: Id, entry: Entry) {
@@ -84,66 +68,60 @@ impl Queue {
         self.place(id, entry);
     }
 
-    /// Puts back a message that was taken.
+    /// Gives a message new details, and perhaps a new body.
+    pub fn update(&mut self, id: Id, details: Details, body: Option<Body>) {
+        // Taking an entry out only to put it back would shift its neighbours twice.
+        let staying = self.detailed().entries.get(&id).copied().filter(|_| !self.is_plain(id, &details));
+        staying.inspect(|old| self.count(old, u64::wrapping_sub));
+        let Some(Entry { stored, .. }) = staying.or_else(|| self.take(id)) else { return };
+        self.place(id, Entry { stored: Stored { body: body.unwrap_or(stored.body), ..stored }, details });
+    }
+
+    /// Reserves the message that [`Queue::front`] gave.
     #[inline]
-    pub fn place(&mut self, id: Id, entry: Entry) {
-        self.count(&entry, u64::wrapping_add);
-        if entry.details == Details::PLAIN {
-            self.plain.insert(id, entry.stored);
-        } else if entry.details.state == State::Reserved {
-            self.reserved.insert(id, entry);
-        } else {
-            self.detailed.insert(id, entry);
-            self.index(id, &entry.details);
+    pub fn reserve(&mut self, id: Id, entry: &Entry) {
+        if self.extras.as_ref().is_some_and(|it| it.detailed.ready.first().is_some_and(|it| it.0.id == id)) {
+            return self.update(id, Details { state: State::Reserved, ..entry.details }, None);
         }
+        (self.last_reserved, self.reserved) = (Some(id), self.reserved + 1);
+        self.data_bytes -= entry.stored.body.data_bytes() as u64;
+    }
+
+    #[inline]
+    fn place(&mut self, id: Id, entry: Entry) {
+        self.count(&entry, u64::wrapping_add);
+        if self.is_plain(id, &entry.details) {
+            self.plain.insert(id, entry.stored);
+        } else {
+            self.extras_mut().detailed.insert(id, entry);
+        }
+    }
+
+    /// One that comes back from among the reserved has no place there, and is kept with the detailed.
+    #[inline]
+    fn is_plain(&self, id: Id, details: &Details) -> bool {
+        *details == Details::PLAIN && Some(id) > self.last_reserved
     }
 
     #[inline]
     pub fn take(&mut self, id: Id) -> Option<Entry> {
-        // Most takes are of the oldest plain message or of one just reserved, and neither needs a search.
-        let is_plain = self.plain.first().is_some_and(|(first, _)| *first <= id);
-        let entry = if is_plain && let Some(stored) = self.plain.remove(&id) {
-            Entry::plain(stored)
-        } else if let Some(entry) = self.reserved.remove(&id) {
+        let may_be_plain = self.plain.first().is_some_and(|(first, _)| *first <= id);
+        let entry = if may_be_plain && let Some(stored) = self.plain.remove(&id) {
+            let entry = self.plain_entry(id, stored);
+            self.reserved -= usize::from(entry.details.state == State::Reserved);
+            self.last_reserved.take_if(|_| self.reserved == 0);
             entry
         } else {
-            self.detailed.remove(&id).inspect(|entry| self.unindex(id, &entry.details))?
+            self.extras.as_mut()?.detailed.remove(id)?
         };
         self.count(&entry, u64::wrapping_sub);
         Some(entry)
     }
 
-    fn index(&mut self, id: Id, details: &Details) {
-        self.has_had_priorities |= details.priority != DEFAULT_PRIORITY;
-        self.ranks_of(details.state).insert(Rank::new(details.priority, id), ());
-        self.leased += usize::from(matches!(details.state, State::Leased { .. }));
-        if let Some(time) = timer(details) {
-            self.timers.insert((time, id), ());
-        }
-        if let (Some(item), State::Ready) = (details.item, details.state) {
-            if self.items_with(item.key).next().is_some() {
-                self.twins.insert(item.key, ());
-            }
-            self.items.insert((item.key, id), ());
-        }
-    }
-
-    fn unindex(&mut self, id: Id, details: &Details) {
-        self.ranks_of(details.state).remove(&Rank::new(details.priority, id));
-        self.leased -= usize::from(matches!(details.state, State::Leased { .. }));
-        if let Some(time) = timer(details) {
-            self.timers.remove(&(time, id));
-        }
-        if let (Some(item), State::Ready) = (details.item, details.state) {
-            self.items.remove(&(item.key, id));
-            if !self.twins.is_empty() && self.items_with(item.key).nth(1).is_none() {
-                self.twins.remove(&item.key);
-            }
-        }
-    }
-
-    fn ranks_of(&mut self, state: State) -> &mut Set<Rank> {
-        if state == State::Ready { &mut self.ready } else { &mut self.hidden }
+    #[inline]
+    fn plain_entry(&self, id: Id, stored: Stored) -> Entry {
+        let state = if Some(id) > self.last_reserved { State::Ready } else { State::Reserved };
+        Entry { stored, details: Details { state, ..Details::PLAIN } }
     }
 
     #[inline]
@@ -156,40 +134,34 @@ impl Queue {
 
     /// Takes out every message. Settings and dedup keys stay.
     pub fn purge(&mut self) -> Queue {
-        let (dedup, settings) = (take(&mut self.dedup), take(&mut self.settings));
-        replace(
-            self,
-            Queue { dedup, settings, booked_at: self.booked_at, traffic: self.traffic, ..Queue::default() },
-        )
+        let extras = self.extras.as_deref_mut().map(|Extras { dedup, settings, .. }| {
+            Box::new(Extras { dedup: take(dedup), settings: take(settings), ..Extras::default() })
+        });
+        replace(self, Queue { extras, booked_at: self.booked_at, traffic: self.traffic, ..Queue::default() })
     }
 
     /// Frees a little of a queue that is no longer used. False once nothing is left.
     pub fn shed(&mut self) -> bool {
-        let Queue { plain, detailed, reserved, ready, hidden, timers, items, twins, dedup, .. } = self;
-        let entries = plain.shed() | detailed.shed() | reserved.shed() | dedup.shed();
-        entries | ready.shed() | hidden.shed() | timers.shed() | items.shed() | twins.shed()
+        self.plain.shed() | self.extras.as_mut().is_some_and(|it| it.detailed.shed() | it.dedup.shed())
     }
 
     pub fn get(&self, id: Id) -> Option<Entry> {
-        let detailed = self.detailed.get(&id).or_else(|| self.reserved.get(&id));
-        detailed.copied().or_else(|| self.plain.get(&id).copied().map(Entry::plain))
-    }
-
-    #[inline]
-    pub fn is_reserved(&self, id: Id) -> bool {
-        self.reserved.get(&id).is_some()
+        let plain = || self.plain.get(&id).map(|stored| self.plain_entry(id, *stored));
+        self.detailed().entries.get(&id).copied().or_else(plain)
     }
 
     /// The next message to deliver.
     #[inline]
     pub fn front(&self) -> Option<(Id, Entry)> {
-        match (self.plain.first(), self.ready.first()) {
+        let Detailed { ready, entries, .. } = self.detailed();
+        let plain = self.last_reserved.map_or_else(|| self.plain.first(), |id| self.plain.after(&id));
+        match (plain, ready.first()) {
             (Some(&(id, stored)), ranked)
                 if ranked.is_none_or(|(rank, ())| Rank::new(DEFAULT_PRIORITY, id) < *rank) =>
             {
                 Some((id, Entry::plain(stored)))
             }
-            (_, ranked) => ranked.and_then(|(rank, ())| Some((rank.id, *self.detailed.get(&rank.id)?))),
+            (_, ranked) => ranked.and_then(|(rank, ())| Some((rank.id, *entries.get(&rank.id)?))),
         }
     }
 
@@ -197,74 +169,70 @@ impl Queue {
     pub fn ranks_from(&self, start: Rank) -> impl Iterator<Item = Rank> {
         let first_plain =
             match start.descending_priority.cmp(&Rank::new(DEFAULT_PRIORITY, 0).descending_priority) {
-                std::cmp::Ordering::Less => 0,
-                std::cmp::Ordering::Equal => start.id,
-                std::cmp::Ordering::Greater => Id::MAX,
+                Ordering::Less => 0,
+                Ordering::Equal => start.id,
+                Ordering::Greater => Id::MAX,
             };
-        let plain = self.plain.iter_from(&first_plain).map(|(id, _)| Rank::new(DEFAULT_PRIORITY, *id));
-        let [ready, hidden] =
-            [&self.ready, &self.hidden].map(|set| set.iter_from(&start).map(|(rank, ())| *rank));
+        let plain = self.ready_plain_from(first_plain).map(|(id, _)| Rank::new(DEFAULT_PRIORITY, id));
+        let Detailed { ready, hidden, .. } = self.detailed();
+        let [ready, hidden] = [ready, hidden].map(|set| set.iter_from(&start).map(|(rank, ())| *rank));
         merged(plain, merged(ready, hidden, Rank::lt), Rank::lt)
     }
 
     /// The ready, leased and delayed messages in order of id, starting at `start`.
     pub fn entries_from(&self, start: Id) -> impl Iterator<Item = (Id, Entry)> {
-        let plain = self.plain.iter_from(&start).map(|&(id, stored)| (id, Entry::plain(stored)));
-        merged(plain, self.detailed.iter_from(&start).copied(), |left, right| left.0 < right.0)
+        let detailed = self.detailed().entries.iter_from(&start).copied();
+        let detailed = detailed.filter(|(_, entry)| entry.details.state != State::Reserved);
+        merged(self.ready_plain_from(start), detailed, |left, right| left.0 < right.0)
+    }
+
+    fn ready_plain_from(&self, start: Id) -> impl Iterator<Item = (Id, Entry)> {
+        let plain = self.plain.iter_from(&start.max(self.last_reserved.unwrap_or(0)));
+        plain.filter(|(id, _)| Some(*id) > self.last_reserved).map(|&(id, stored)| (id, Entry::plain(stored)))
     }
 
     /// Every message in order of id, as it would be after a crash.
     pub fn stored_entries(&self) -> impl Iterator<Item = (Id, Entry)> {
-        let reserved = self.reserved.iter().map(|&(id, Entry { stored, details })| {
-            (id, Entry { stored, details: Details { state: State::Ready, ..details } })
+        let plain = self.plain.iter().map(|&(id, stored)| (id, Entry::plain(stored)));
+        let detailed = self.detailed().entries.iter().map(|&(id, mut entry)| {
+            if entry.details.state == State::Reserved {
+                entry.details.state = State::Ready;
+            }
+            (id, entry)
         });
-        merged(self.entries_from(0), reserved, |left, right| left.0 < right.0)
-    }
-
-    /// The ready items with this key, oldest first.
-    pub fn items_with(&self, key: Digest) -> impl Iterator<Item = Id> {
-        self.items.iter_from(&(key, 0)).map_while(move |((held, id), ())| (*held == key).then_some(*id))
-    }
-
-    pub fn first_twins(&self) -> Option<(Id, Id)> {
-        let mut ids = self.items_with(self.twins.first()?.0);
-        ids.next().zip(ids.next())
-    }
-
-    pub fn first_timer(&self) -> Option<(Time, Id)> {
-        self.timers.first().map(|entry| entry.0)
+        merged(plain, detailed, |left, right| left.0 < right.0)
     }
 
     /// When a timer next needs attention.
     #[inline]
     pub fn next_due(&self) -> Time {
-        if !self.twins.is_empty() {
-            return Time::default();
-        }
-        let message = self.first_timer().map_or(Time::NEVER, |timer| timer.0);
-        message.min(self.dedup.first_timer().map_or(Time::NEVER, |timer| timer.0))
+        self.extras.as_deref().map_or(Time::NEVER, |Extras { detailed, dedup, .. }| {
+            detailed.next_due().min(dedup.first_timer().map_or(Time::NEVER, |timer| timer.0))
+        })
     }
 
+    #[inline]
     pub fn ready(&self) -> usize {
-        self.plain.len() + self.ready.len()
+        self.plain.len() - self.reserved + self.detailed().ready.len()
     }
 
     pub fn leased(&self) -> usize {
-        self.leased
+        self.detailed().leased
     }
 
     pub fn delayed(&self) -> usize {
-        self.hidden.len() - self.leased
+        self.detailed().hidden.len() - self.leased()
     }
 
     /// How many are ready, leased or delayed.
     pub fn length(&self) -> usize {
-        self.ready() + self.hidden.len()
+        self.ready() + self.detailed().hidden.len()
     }
 
     /// The length, and those on their way to a client too.
+    #[inline]
     pub fn held(&self) -> usize {
-        self.length() + self.reserved.len()
+        self.plain.len() + self.extras.as_ref().map_or(0, |extras| extras.detailed.entries.len())
     }
 
     pub fn data_bytes(&self) -> u64 {
@@ -273,9 +241,11 @@ impl Queue {
 
     #[inline]
     pub fn footprint(&self, name_bytes: usize) -> Footprint {
-        let (plain, other) = (self.plain.len(), self.detailed.len() + self.reserved.len() + self.dedup.len());
+        let (other, extras_bytes) = self.extras.as_ref().map_or((0, 0), |extras| {
+            (extras.detailed.entries.len() + extras.dedup.len(), size_of::<Extras>())
+        });
         // The name is in three indexes.
-        let own_bytes = QUEUE_MEMORY_BYTES + 3 * name_bytes;
+        let (plain, own_bytes) = (self.plain.len(), QUEUE_MEMORY_BYTES + extras_bytes + 3 * name_bytes);
         Footprint {
             body_bytes: self.stored_bytes,
             snapshot_bytes: (plain * (name_bytes + 24) + (other + 1) * (name_bytes + 72)) as u64,
@@ -288,17 +258,7 @@ pub const PLAIN_MEMORY_BYTES: usize = size_of::<(Id, Stored)>();
 /// An entry and its places in the other indexes.
 pub const DETAILED_MEMORY_BYTES: usize = size_of::<(Id, Entry)>() + 64;
 /// A queue, its places in the indexes, and its first small chunks.
-pub const QUEUE_MEMORY_BYTES: usize = size_of::<Queue>() + 768;
-
-fn timer(details: &Details) -> Option<Time> {
-    match details.state {
-        State::Ready => details.expires,
-        State::Delayed { until } => Some(until.min(details.expires.unwrap_or(Time::NEVER))),
-        // A worker may finish a message that expires in its hands.
-        State::Leased { until, .. } => Some(until),
-        State::Reserved => None,
-    }
-}
+pub const QUEUE_MEMORY_BYTES: usize = size_of::<Queue>() + 512;
 
 fn merged<T>(
     left: impl Iterator<Item = T>,

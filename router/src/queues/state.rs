@@ -5,7 +5,8 @@ use std::time::Duration;
 use triomphe::Arc;
 
 use super::change::{Change, Details, State};
-use super::queue::{Entry, Queue, Stored};
+use super::entry::{Entry, Stored};
+use super::queue::Queue;
 use super::scrap::Scrap;
 use super::{Id, Open, Traffic, agenda, pop};
 use crate::sorted_map::unshared;
@@ -37,8 +38,6 @@ pub struct Queues {
     /// The time of this turn. It marks queues as used, which is not stored.
     pub(super) turn_time: Time,
     pub(super) traffic: Traffic,
-    /// The queue of the last delivery that was settled, since the next is likely to be from it too.
-    pub(super) last_settled: Option<Name<'static>>,
     footprint: Footprint,
     scrap: Scrap,
 }
@@ -81,6 +80,14 @@ impl Queues {
             self.book(name, due);
         }
         Some(value)
+    }
+
+    /// Stored data does not tell reserved from ready, so this needs no record and changes no total.
+    #[inline]
+    pub(super) fn reserve(&mut self, name: &Name<'_>, id: Id, entry: &Entry) {
+        let Some(queue) = self.by_name.get_mut(name).map(unshared) else { return };
+        queue.reserve(id, entry);
+        queue.used_at = self.turn_time;
     }
 
     #[inline]
@@ -143,18 +150,13 @@ impl Structure for Queues {
             }
             Change::Update { queue, id, details } => {
                 self.note_lease(&details);
-                self.edit(&queue, |queue| {
-                    let Some(Entry { stored, .. }) = queue.take(id) else { return };
-                    queue.place(
-                        id,
-                        Entry { stored: Stored { body: body.unwrap_or(stored.body), ..stored }, details },
-                    );
-                });
+                self.edit(&queue, |queue| queue.update(id, details, body));
             }
             Change::Remove { queue, id } => {
-                self.edit(&queue, |queue| {
-                    queue.take(id);
-                });
+                self.edit(&queue, |queue| _ = queue.take(id));
+            }
+            Change::RemoveMany { queue, ids } => {
+                self.edit(&queue, |queue| ids.into_iter().for_each(|id| _ = queue.take(id)));
             }
             Change::Move { queue, id, to, details } => {
                 if let Some(entry) = self.edit(&queue, |queue| queue.take(id)).flatten() {
@@ -163,11 +165,9 @@ impl Structure for Queues {
             }
             Change::Merge { queue, id, into, details } => {
                 self.edit(&queue, |queue| {
-                    let Some(Entry { mut stored, .. }) = queue.take(into) else { return };
-                    let newer =
-                        queue.take(id).filter(|newer| newer.details.item.is_some_and(|item| item.has_value));
-                    stored.body = newer.map_or(stored.body, |newer| newer.stored.body);
-                    queue.place(into, Entry { stored, details });
+                    let newer = queue.get(into).filter(|_| id != into).and_then(|_| queue.take(id));
+                    let valued = newer.filter(|newer| newer.details.item.is_some_and(|item| item.has_value));
+                    queue.update(into, details, valued.map(|newer| newer.stored.body));
                 });
             }
             Change::Purge { queue } => {
@@ -185,13 +185,18 @@ impl Structure for Queues {
                 self.discard(Arc::try_unwrap(queue).ok());
             }
             Change::Configure { queue, settings } => {
-                self.edit_or_create(&queue, |queue| queue.settings = settings.clone());
+                self.edit_or_create(&queue, |queue| {
+                    // A snapshot has this change for every queue.
+                    if *queue.settings() != settings {
+                        queue.extras_mut().settings = settings.clone();
+                    }
+                });
             }
             Change::Remember { queue, key, id, until } => {
-                self.edit_or_create(&queue, |queue| queue.dedup.remember(key, id, until));
+                self.edit_or_create(&queue, |queue| queue.extras_mut().dedup.remember(key, id, until));
             }
             Change::Forget { queue, key } => {
-                self.edit(&queue, |queue| queue.dedup.forget(key));
+                self.edit(&queue, |queue| queue.extras_mut().dedup.forget(key));
             }
             Change::Counters { last_id, last_lease } => {
                 self.last_id = self.last_id.max(last_id);
@@ -203,11 +208,11 @@ impl Structure for Queues {
     fn save(&self, snapshot: &mut Snapshot<'_, Self>) {
         for (name, queue) in self.by_name.iter() {
             snapshot
-                .add(Change::Configure { queue: name.borrowed(), settings: queue.settings.clone() }, None);
+                .add(Change::Configure { queue: name.borrowed(), settings: queue.settings().clone() }, None);
             for (id, Entry { stored, details }) in queue.stored_entries() {
                 snapshot.add(Change::arrival(name, id, stored.pushed_at_seconds, details), Some(stored.body));
             }
-            for &(key, (id, until)) in queue.dedup.iter() {
+            for &(key, (id, until)) in queue.extras().dedup.iter() {
                 snapshot.add(Change::Remember { queue: name.borrowed(), key, id, until }, None);
             }
         }
@@ -230,8 +235,8 @@ impl Structure for Queues {
         if self.scrap.is_empty() { booked } else { self.turn_time }
     }
 
-    fn settle(queues: &mut Open<'_>, ticket: Ticket, arrived: bool) {
-        pop::settle(queues, ticket, arrived);
+    fn settle(queues: &mut Open<'_>, tickets: &[Ticket], arrived: bool) {
+        pop::settle(queues, tickets, arrived);
     }
 
     fn skip_numbers(&mut self, count: u64) {

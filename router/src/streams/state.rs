@@ -1,11 +1,12 @@
 //! The stream structure: applying changes, describing itself, and expiring.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use triomphe::Arc;
 
 use super::{Id, Open};
+use crate::sorted_map::unshared;
 use crate::{Body, Footprint, Snapshot, SortedMap, Structure, Time};
 
 /// Well under a millisecond of work, so that a million streams due together do not freeze the loop.
@@ -113,7 +114,7 @@ impl Streams {
     }
 
     fn add(&mut self, digest: Digest, id: Id, stored: Stored, posted_at: Time, keep_from: Id) {
-        let Some(stream) = self.by_digest.get_mut(&digest).map(Arc::make_mut) else {
+        let Some(stream) = self.by_digest.get_mut(&digest).map(unshared) else {
             let stream = Stream { booked_at: posted_at, ..Stream::default() };
             self.footprint += stream.footprint();
             self.agenda.insert((posted_at, digest), ());
@@ -135,7 +136,7 @@ impl Streams {
     }
 
     fn book_last_post(&mut self, digest: Digest) {
-        let Some(stream) = self.by_digest.get_mut(&digest).map(Arc::make_mut) else { return };
+        let Some(stream) = self.by_digest.get_mut(&digest).map(unshared) else { return };
         self.agenda.remove(&(stream.booked_at, digest));
         stream.booked_at = stream.posted_at;
         self.agenda.insert((stream.booked_at, digest), ());

@@ -1,5 +1,7 @@
 //! The least that a server does for the queue verbs, with no socket, file or clock.
 
+use std::ops::Range;
+
 use bytes::Bytes;
 use hopperq_router::host::{
     Bodies, Delivery, Peer, SnapshotRecords, SnapshotWriter, Store, Structures, read_body,
@@ -108,8 +110,8 @@ impl Bench {
         String::from_utf8(peer.output["ACK\n".len()..peer.output.len() - 1].to_vec()).unwrap()
     }
 
-    pub fn settle(&mut self, position: usize, arrived: bool) {
-        self.store.settle(&mut self.log, self.deliveries.remove(position), arrived);
+    pub fn settle(&mut self, run: Range<usize>, arrived: bool) {
+        self.store.settle(&mut self.log, self.deliveries.drain(run), arrived);
         self.seal();
     }
 

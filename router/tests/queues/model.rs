@@ -16,8 +16,8 @@ use crate::reference::{QUEUES, Reference, Send, Settings, State, body, dead_lett
 enum Action {
     Send(Send),
     Pop,
-    /// One of the pops under way arrives, or never will.
-    Settle(Index, bool),
+    /// Up to this many of the pops under way arrive, or never will.
+    Settle(Index, usize, bool),
     Take(u64),
     /// On the receipt that was given this many before the latest.
     Conclude(usize, Verdict),
@@ -55,8 +55,8 @@ fn action() -> impl Strategy<Value = Action> {
     ];
     prop_oneof![
         24 => send.prop_map(|(priority, delay, ttl, dedup)| Action::Send(Send { priority, delay, ttl, dedup })),
-        6 => Just(Action::Pop),
-        5 => any::<(Index, bool)>().prop_map(|(which, arrived)| Action::Settle(which, arrived)),
+        12 => Just(Action::Pop),
+        5 => (any::<(Index, bool)>(), 1..4_usize).prop_map(|((first, arrived), count)| Action::Settle(first, count, arrived)),
         18 => millis().prop_map(Action::Take),
         16 => (0..3_usize, verdict).prop_map(|(age, verdict)| Action::Conclude(age, verdict)),
         4 => settings.prop_map(|(max_attempts, max_length, ttl)| Action::Configure(Settings { max_attempts, max_length, ttl })),
@@ -113,10 +113,11 @@ impl Trial {
                 self.expect(queue, "POP", &front.map(body).unwrap_or_default());
             }
             Action::Settle(..) if self.popped.is_empty() => {}
-            Action::Settle(which, arrived) => {
-                let position = which.index(self.popped.len());
-                self.bench.settle(position, arrived);
-                self.settle(position, arrived);
+            Action::Settle(first, count, arrived) => {
+                let first = first.index(self.popped.len());
+                let run = first..self.popped.len().min(first + count);
+                self.bench.settle(run.clone(), arrived);
+                run.for_each(|_| self.settle(first, arrived));
             }
             Action::Take(lease) => self.take(queue, lease),
             Action::Conclude(age, verdict) => self.conclude(queue, age, verdict),

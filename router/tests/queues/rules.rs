@@ -84,7 +84,7 @@ fn work_on_many_messages_is_spread_over_turns() {
 }
 
 /// In the order of their tags in the log. `Q` stands for an awkward name, and `K` for a digest.
-const EVERY_CHANGE: [&str; 12] = [
+const EVERY_CHANGE: [&str; 13] = [
     r#"{"push":{"queue":Q,"id":1,"pushed_at_seconds":2}}"#,
     r#"{"put":{"queue":Q,"id":1,"pushed_at_seconds":2,"details":{"priority":0.30000000000000004,"attempts":3,"state":{"delayed":{"until":4}},"expires":5,"item":null}}}"#,
     r#"{"update":{"queue":Q,"id":1,"details":{"priority":-1.5,"attempts":3,"state":{"leased":{"until":4,"lease":5}},"expires":null,"item":null}}}"#,
@@ -97,6 +97,7 @@ const EVERY_CHANGE: [&str; 12] = [
     r#"{"remember":{"queue":Q,"key":K,"id":1,"until":2}}"#,
     r#"{"forget":{"queue":Q,"key":K}}"#,
     r#"{"counters":{"last_id":1,"last_lease":2}}"#,
+    r#"{"remove_many":{"queue":Q,"ids":[1,2]}}"#,
 ];
 
 fn every_change() -> impl Iterator<Item = String> {

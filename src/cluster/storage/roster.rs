@@ -44,8 +44,8 @@ impl Structure for Roster {
         self.history.iter().for_each(|members| snapshot.add(members.clone(), None));
     }
 
-    fn settle(roster: &mut Durable<'_, Self>, ticket: Ticket, arrived: bool) {
-        roster.volatile().settled.push((ticket, arrived));
+    fn settle(roster: &mut Durable<'_, Self>, tickets: &[Ticket], arrived: bool) {
+        roster.volatile().settled.extend(tickets.iter().map(|&ticket| (ticket, arrived)));
     }
 }
 
