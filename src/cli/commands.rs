@@ -10,6 +10,7 @@ use hopperq_router::host::Structures;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::arguments::{Arguments, Flag};
+use super::guards::refuse_repair;
 use crate::journal::disk::{Directory, Disk};
 use crate::tools::replace::{Site, refuse_unfinished};
 use crate::tools::{self, Checks, Examination};
@@ -88,7 +89,7 @@ fn check(path: &Path, _: &Arguments, empty: Structures) -> io::Result<ExitCode> 
 
 fn repair(path: &Path, _: &Arguments, empty: Structures) -> io::Result<ExitCode> {
     allow_many_files()?;
-    crate::cluster::refuse_repair(path).map_err(io::Error::other)?;
+    refuse_repair(path).map_err(io::Error::other)?;
     let site = Site::for_repair(path)?;
     let mut examination = tools::examine(site.disk.clone(), empty, PATIENCE)?;
     if examination.findings.is_empty() {

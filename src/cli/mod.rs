@@ -3,9 +3,11 @@
 mod arguments;
 mod cluster;
 mod commands;
+mod guards;
 mod serve;
 
 use std::io::{self, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use hopperq_router::Handler;
@@ -72,10 +74,11 @@ fn dispatch<H: Handler>(
 
     let (structures, handler) = build(&arguments)?;
     let structures = structures.with(Roster::default());
+    let path = PathBuf::from(arguments.text("data-dir")?.unwrap_or_else(|| "hopperq-data".into()));
     match command {
-        Some(command) => (command.run)(&serve::data_directory(&arguments)?, &arguments, structures)
-            .map_err(|error| error.to_string()),
-        None => serve::serve(&arguments, structures, handler).map(|()| ExitCode::SUCCESS),
+        Some(command) => (command.run)(&path, &arguments, structures)
+            .map_err(|error| guards::advise(error, &path).to_string()),
+        None => serve::serve(&path, &arguments, structures, handler).map(|()| ExitCode::SUCCESS),
     }
 }
 

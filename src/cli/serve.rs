@@ -2,7 +2,7 @@
 
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::path::PathBuf;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,6 +12,7 @@ use hopperq_router::host::{Store, Structures};
 use hopperq_router::units::{parse_positive_duration, parse_size};
 
 use super::arguments::{Arguments, Flag, environment};
+use super::guards::{advise, refuse_member};
 use crate::cluster::{self, Forwarding, Start};
 use crate::engine::{Clock, Engine, Limits};
 use crate::journal::disk::Directory;
@@ -45,7 +46,12 @@ pub const FLAGS: &[Flag] = &[
 const LARGEST_MAX_MESSAGE: u64 = 256 << 20;
 const SMALLEST_MAX_DISK: u64 = 1 << 20;
 
-pub fn serve<H: Handler>(arguments: &Arguments, structures: Structures, handler: H) -> Result<(), String> {
+pub fn serve<H: Handler>(
+    path: &Path,
+    arguments: &Arguments,
+    structures: Structures,
+    handler: H,
+) -> Result<(), String> {
     let (limits, config, tokens) = (limits(arguments)?, journal_config(arguments)?, tokens(arguments)?);
     let peer_timeout =
         arguments.parsed("peer-timeout", parse_positive_duration)?.unwrap_or(Duration::from_secs(30));
@@ -56,27 +62,27 @@ pub fn serve<H: Handler>(arguments: &Arguments, structures: Structures, handler:
 
     let mut store = Store::new(structures, random());
     store.tokens = tokens;
-    let path = data_directory(arguments)?;
-    crate::tools::replace::refuse_unfinished(&path)?;
-    let start = super::cluster::options(arguments)?.map(|options| Start::new(options, &path)).transpose()?;
+    crate::tools::replace::refuse_unfinished(path)?;
+    let start = super::cluster::options(arguments)?.map(|options| Start::new(options, path)).transpose()?;
     let unusable = |error: io::Error| match error.kind() {
-        ErrorKind::InvalidData | ErrorKind::Unsupported => error.to_string(),
+        ErrorKind::InvalidData | ErrorKind::Unsupported => advise(error, path).to_string(),
         _ => format!(
             "cannot use the data directory {}: {error}; choose another with --data-dir",
             path.display()
         ),
     };
-    let disk = Arc::new(Directory::create(&path).map_err(unusable)?);
+    let disk = Arc::new(Directory::create(path).map_err(unusable)?);
 
     if let Some(start) = start {
         reactor.spare_descriptors(cluster::DESCRIPTORS);
-        let (journal, mut driver) = start
-            .run(path.clone(), disk, config, &mut store, Arc::new(reactor.bell()))
-            .map_err(|error| cluster::advise_member(&unusable(error)))?;
+        let (journal, mut driver) =
+            start.run(path.into(), disk, config, &mut store, Arc::new(reactor.bell())).map_err(unusable)?;
         let engine = Engine::new(store, journal, Forwarding::new(handler), limits, wall_clock());
-        run(reactor, engine, |engine, clock| driver.turn(engine, clock), &listening, arguments)
+        // A member recovers afresh whenever it cuts its log.
+        let turn = |engine: &mut _, clock| driver.turn(engine, clock).map_err(|error| advise(error, path));
+        run(reactor, engine, turn, &listening, arguments)
     } else {
-        cluster::refuse_member(&path)?;
+        refuse_member(path)?;
         let journal = Journal::open(disk, config, &mut store, random()).map_err(unusable)?;
         let engine = Engine::new(store, journal, handler, limits, wall_clock());
         run(reactor, engine, Engine::turn, &listening, arguments)
@@ -101,10 +107,6 @@ fn run<H: Handler>(
     // Freeing a large index takes time, and the process is about to end.
     std::mem::forget(engine);
     served.map_err(|error| format!("{error}; stopping, so that nothing unsafe is acknowledged"))
-}
-
-pub fn data_directory(arguments: &Arguments) -> Result<PathBuf, String> {
-    Ok(arguments.text("data-dir")?.unwrap_or_else(|| "hopperq-data".into()).into())
 }
 
 impl Arguments {

@@ -2,14 +2,13 @@
 //!
 //! | Module | Thread | Job |
 //! |---|---|---|
-//! | `start`, `joining`, `guards` | | founding, joining or returning to a cluster |
+//! | `start`, `joining` | | founding, joining or returning to a cluster |
 //! | `storage` | both | the journal as Raft's log and state machine |
 //! | `network` | Raft's | encrypted connections between nodes |
 //! | `steward` | Raft's | proposing the engine's frames, and changing the members |
 //! | `serving` | the engine's | following orders, and passing clients' requests to the leader |
 //! | `orders` | | what Raft's thread tells the engine's |
 
-mod guards;
 mod joining;
 mod network;
 mod orders;
@@ -24,10 +23,9 @@ use bytes::Bytes;
 use hopperq_router::Time;
 use serde::{Deserialize, Serialize};
 
-pub use guards::{advise_member, refuse_member, refuse_repair};
 pub use serving::{Forwarding, Twin};
 pub use start::{Address, DESCRIPTORS, Options, Start};
-pub use storage::Roster;
+pub use storage::{Identity, Roster};
 
 type NodeId = u64;
 

@@ -32,7 +32,6 @@ use bodies::BodyReader;
 use disk::Disk;
 use files::{BodyFile, Manifest};
 use frame::{FRAME_HEADER_BYTES, Stamp};
-pub(crate) use reader::REPAIR_ADVICE;
 pub use replication::Replication;
 use reserve::Reserve;
 use schedule::Schedule;

@@ -1,14 +1,12 @@
 //! Reading a file's frames in order.
 
-use std::io;
+use std::{fmt, io};
 
 use super::disk::{Disk, DiskFile, Mode};
 use super::frame::{FILE_HEADER_BYTES, FRAME_HEADER_BYTES, FileHeader, FileKind, FrameHeader, Link};
 
 /// Few enough system calls, and still within the processor's cache when the frames are checked and applied.
 const READ_AHEAD_BYTES: usize = 256 << 10;
-
-pub const REPAIR_ADVICE: &str = "restore a backup, or run `hopperq repair`";
 
 pub struct FrameReader {
     file: Box<dyn DiskFile>,
@@ -130,8 +128,22 @@ impl FrameReader {
     }
 }
 
-/// The error for stored data that is not as it was written.
+/// Stored data that is not as it was written. What to do about it depends on whose directory it is.
+#[derive(Debug)]
+pub struct Damage {
+    path: String,
+    offset: u64,
+    fault: String,
+}
+
+impl fmt::Display for Damage {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{} is damaged at offset {}: {}", self.path, self.offset, self.fault)
+    }
+}
+
+impl std::error::Error for Damage {}
+
 pub fn damage(path: &str, offset: u64, fault: &str) -> io::Error {
-    let message = format!("{path} is damaged at offset {offset}: {fault}; {REPAIR_ADVICE}");
-    io::Error::new(io::ErrorKind::InvalidData, message)
+    io::Error::new(io::ErrorKind::InvalidData, Damage { path: path.into(), offset, fault: fault.into() })
 }

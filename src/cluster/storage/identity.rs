@@ -53,11 +53,11 @@ impl Identity {
         disk.sync()
     }
 
-    pub fn vote(&self) -> Option<Vote> {
+    pub(super) fn vote(&self) -> Option<Vote> {
         self.vote.map(|it| Vote { committed: it.is_elected, ..Vote::new(it.term, it.node) })
     }
 
-    pub fn set_vote(&mut self, vote: &Vote) {
+    pub(super) fn set_vote(&mut self, vote: &Vote) {
         let leader = vote.leader_id;
         self.vote =
             Some(StoredVote { term: leader.term, node: leader.voted_for, is_elected: vote.committed });

@@ -184,6 +184,7 @@ fn damage_spreads_to_no_newcomer_and_its_cure_founds_no_second_cluster() {
     tool("repair", &damaged.data_dir, "").refused("--join");
     std::fs::write(damaged.data_dir.join("snapshot"), "junk").unwrap();
     assert!(refusal(&mut damaged.command()).contains("--join"));
+    tool("dump", &damaged.data_dir, "").refused("--join");
     std::fs::remove_dir_all(&damaged.data_dir).unwrap();
     damaged.arguments.extend(["--cluster-port".into(), port]);
     assert!(refusal(&mut damaged.command()).contains("expects a node at this port"));
@@ -194,6 +195,19 @@ fn damage_spreads_to_no_newcomer_and_its_cure_founds_no_second_cluster() {
     cluster.settle();
     assert_eq!(cluster.nodes[3].exchange("PEEK\n"), "precious\n");
     cluster.assert_converged();
+}
+
+#[test]
+fn a_damaged_single_node_is_never_told_to_empty_its_directory() {
+    let mut single = Server::start();
+    single.exchange("PUSH only copy\n");
+    single.stop();
+    std::fs::write(single.data_dir.join("snapshot"), "junk").unwrap();
+    for arguments in [&[][..], &["--cluster-port", "0"]] {
+        let said = refusal(single.command().args(arguments).env("HOPPERQ_CLUSTER_SECRET", SECRET));
+        assert!(said.contains("run `hopperq repair`") && !said.contains("emptying"), "{said}");
+    }
+    tool("dump", &single.data_dir, "").refused("run `hopperq repair`");
 }
 
 #[test]
