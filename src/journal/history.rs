@@ -5,9 +5,10 @@ use std::io;
 use bytes::Bytes;
 
 use super::disk::{Disk, Mode};
-use super::files::{self, Manifest, SNAPSHOT};
+use super::files::{self, SNAPSHOT};
 use super::frame::{FILE_HEADER_BYTES, FileKind, FrameKind, Stamp};
 use super::reader::FrameReader;
+use super::recovery::read_snapshot;
 
 /// Where each frame starts, from the segment at `address` on, and then where the log ends.
 pub fn frame_bounds(disk: &dyn Disk, mut address: u64) -> io::Result<Vec<u64>> {
@@ -60,15 +61,7 @@ pub fn files_up_to(disk: &dyn Disk, end: u64) -> io::Result<Vec<(String, u64)>> 
     if first > end {
         return Err(io::Error::other("a later snapshot has been taken"));
     }
-    let manifest: Manifest = loop {
-        match reader.next_frame()? {
-            Some((header, payload)) if header.kind == FrameKind::Manifest => {
-                break postcard::from_bytes(payload).map_err(io::Error::other)?;
-            }
-            Some(_) => {}
-            None => return Err(reader.damage(reader.link.offset, "a frame fails its checksum")),
-        }
-    };
+    let manifest = read_snapshot(&mut reader, |_| Ok(()))?;
     let mut segments = files::segment_addresses(disk)?;
     segments.retain(|&start| start == first || (first..end).contains(&start));
     let last = segments.pop().unwrap_or(first);

@@ -55,6 +55,11 @@ impl FrameReader {
         Ok(reader)
     }
 
+    /// In a segment, the address in the log of the next frame.
+    pub fn address(&self) -> u64 {
+        self.header.address + (self.link.offset - FILE_HEADER_BYTES as u64)
+    }
+
     /// The next frame with its payload, or `None` where the chain ends or breaks.
     pub fn next_frame(&mut self) -> io::Result<Option<(FrameHeader, &[u8])>> {
         let link = self.link;
@@ -79,10 +84,8 @@ impl FrameReader {
 
     /// The first sound header at or after `offset`, with its place. Its payload is not checked.
     pub fn find_header(&mut self, offset: u64) -> io::Result<Option<(FrameHeader, Link)>> {
-        for link in (offset..self.size).map({
-            let link = self.link;
-            move |offset| link.at(offset)
-        }) {
+        for offset in offset..self.size {
+            let link = self.link.at(offset);
             if let Some(header) = self.header_at(link)? {
                 return Ok(Some((header, link)));
             }
@@ -104,7 +107,8 @@ impl FrameReader {
         &self.path
     }
 
-    fn header_at(&mut self, link: Link) -> io::Result<Option<FrameHeader>> {
+    /// The header at a place, if it is sound. Its payload is not checked.
+    pub fn header_at(&mut self, link: Link) -> io::Result<Option<FrameHeader>> {
         Ok(self.bytes(link.offset, FRAME_HEADER_BYTES)?.and_then(|bytes| link.header(bytes.first_chunk()?)))
     }
 

@@ -8,6 +8,7 @@
 //! | a file that the snapshot does not need | left by a snapshot, before or after it was published |
 //! | anything else that is missing, broken or out of place | damage: refused |
 
+use std::collections::HashSet;
 use std::io;
 
 use hopperq_router::host::{ReplayError, Structures};
@@ -48,7 +49,8 @@ pub fn recover(disk: &dyn Disk, structures: &mut Structures) -> io::Result<Optio
     }
 
     let mut reader = FrameReader::open(disk, SNAPSHOT, FileKind::Snapshot)?;
-    let Manifest { generation, mut stamp, mut files } = load_snapshot(&mut reader, structures)?;
+    let Manifest { generation, mut stamp, mut files } =
+        read_snapshot(&mut reader, |records| structures.replay(records, 0))?;
     let (salt, mut address) = (reader.header.salt, reader.header.address);
     let last_snapshot =
         LastSnapshot { stamp, address, bytes: reader.size, footprint: structures.footprint() };
@@ -58,7 +60,7 @@ pub fn recover(disk: &dyn Disk, structures: &mut Structures) -> io::Result<Optio
         let mut segment = BodyFile::segment(address, address);
         reader = FrameReader::expect(disk, &segment.name(), segment.header(salt))?;
         let (is_sealed, last_write) = replay_segment(&mut reader, structures, &mut stamp)?;
-        address += reader.link.offset - FILE_HEADER_BYTES as u64;
+        address = reader.address();
         segment.end = address;
         files.push(segment);
         if !is_sealed {
@@ -78,7 +80,7 @@ pub fn recover(disk: &dyn Disk, structures: &mut Structures) -> io::Result<Optio
     }
     let torn_bytes = check_tail(&mut reader, stamp)?;
 
-    let needed: std::collections::HashSet<_> = files.iter().map(BodyFile::name).collect();
+    let needed: HashSet<_> = files.iter().map(BodyFile::name).collect();
     names.retain(|name| name == UNFINISHED_SNAPSHOT || (files::is_body_file(name) && !needed.contains(name)));
     Ok(Some(Recovered {
         salt,
@@ -97,11 +99,15 @@ fn has_frames(disk: &dyn Disk, name: &str) -> io::Result<bool> {
     Ok(disk.open(name, Mode::Read)?.size()? > FILE_HEADER_BYTES as u64)
 }
 
-fn load_snapshot(reader: &mut FrameReader, structures: &mut Structures) -> io::Result<Manifest> {
+/// Gives `replay` each frame of changes, up to the manifest that ends a snapshot.
+pub(super) fn read_snapshot(
+    reader: &mut FrameReader,
+    mut replay: impl FnMut(&[u8]) -> Result<(), ReplayError>,
+) -> io::Result<Manifest> {
     loop {
         let offset = reader.link.offset;
         let loaded = match reader.next_frame()? {
-            Some((header, records)) if header.kind == FrameKind::Changes => structures.replay(records, 0),
+            Some((header, records)) if header.kind == FrameKind::Changes => replay(records),
             Some((header, payload)) if header.kind == FrameKind::Manifest => {
                 match postcard::from_bytes(payload) {
                     Ok(manifest) => return Ok(manifest),
@@ -110,7 +116,7 @@ fn load_snapshot(reader: &mut FrameReader, structures: &mut Structures) -> io::R
             }
             _ => return Err(reader.damage(offset, "a frame is cut short or fails its checksum")),
         };
-        loaded.map_err(|error| unreadable(reader, offset, &error))?;
+        loaded.map_err(|error| unreadable(reader.path(), offset, &error))?;
     }
 }
 
@@ -123,9 +129,7 @@ fn replay_segment(
 ) -> io::Result<(bool, u64)> {
     let mut last_write = reader.link.offset;
     loop {
-        let link = reader.link;
-        let address =
-            reader.header.address + link.offset + FRAME_HEADER_BYTES as u64 - FILE_HEADER_BYTES as u64;
+        let (link, address) = (reader.link, reader.address());
         match reader.next_frame()? {
             Some((header, _))
                 if header.stamp.index != stamp.index + u64::from(header.kind == FrameKind::Changes) =>
@@ -134,8 +138,8 @@ fn replay_segment(
             }
             Some((header, records)) if header.kind == FrameKind::Changes => {
                 structures
-                    .replay(records, address)
-                    .map_err(|error| unreadable(reader, link.offset, &error))?;
+                    .replay(records, address + FRAME_HEADER_BYTES as u64)
+                    .map_err(|error| unreadable(reader.path(), link.offset, &error))?;
                 if header.synced == stamp.index {
                     last_write = link.offset;
                 }
@@ -152,20 +156,27 @@ fn replay_segment(
 
 /// Makes sure that what follows the last whole frame was never synced, and says how much of it there is.
 fn check_tail(reader: &mut FrameReader, last: Stamp) -> io::Result<usize> {
-    let (end, mut mark_bytes) = (reader.link.offset, 0);
-    let mut offset = end;
+    if was_synced(reader, last)? {
+        return Err(reader.damage(reader.link.offset, "a frame that had been synced fails its checksum"));
+    }
+    let is_marked = reader.header_at(reader.link)?.is_some_and(|header| header.kind == FrameKind::Mark);
+    let bytes = reader.leftover_bytes()?;
+    Ok(if is_marked && bytes <= FRAME_HEADER_BYTES { 0 } else { bytes })
+}
+
+/// Whether any header from the reader's place on says that the log had been synced beyond `last`.
+pub fn was_synced(reader: &mut FrameReader, last: Stamp) -> io::Result<bool> {
+    let mut offset = reader.link.offset;
     while let Some((header, link)) = reader.find_header(offset)? {
         if header.synced > last.index {
-            return Err(reader.damage(end, "a frame that had been synced fails its checksum"));
-        }
-        if link.offset == end && header.kind == FrameKind::Mark {
-            mark_bytes = FRAME_HEADER_BYTES;
+            return Ok(true);
         }
         offset = link.offset + 1;
     }
-    Ok(Some(reader.leftover_bytes()?).filter(|&bytes| bytes > mark_bytes).unwrap_or(0))
+    Ok(false)
 }
 
-fn unreadable(reader: &FrameReader, offset: u64, error: &ReplayError) -> io::Error {
-    io::Error::new(io::ErrorKind::Unsupported, format!("{} at offset {offset}: {error}", reader.path()))
+/// The error for a sound frame that this program does not understand.
+pub fn unreadable(path: &str, offset: u64, error: &ReplayError) -> io::Error {
+    io::Error::new(io::ErrorKind::Unsupported, format!("{path} at offset {offset}: {error}"))
 }

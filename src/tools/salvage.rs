@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::HashSet;
-use std::io::{self, ErrorKind};
+use std::io;
 use std::sync::Arc;
 
 use hopperq_router::host::Structures;
@@ -17,6 +17,7 @@ use crate::journal::disk::Disk;
 use crate::journal::files::{BodyFile, SNAPSHOT, parse_pack_name, segment_name};
 use crate::journal::frame::{FILE_HEADER_BYTES, FileKind, FrameKind};
 use crate::journal::reader::FrameReader;
+use crate::journal::recovery::unreadable;
 
 /// Giving out a number takes a byte of log at least. This stands for a lost end of unknown length.
 const LOST_NUMBERS: u64 = 1_000_000_000;
@@ -149,10 +150,9 @@ impl Salvager<'_, '_> {
         self.walker.walk(name, kind, is_tail, |report, condition, offset, payload| {
             let address = start.map_or(0, |start| address_in(start, offset));
             if condition == Condition::Sound {
-                return state.replay(payload, address).map_err(|error| {
-                    let fault = format!("{} at offset {offset}: {error}", self.view.path(name));
-                    io::Error::new(ErrorKind::Unsupported, fault)
-                });
+                return state
+                    .replay(payload, address)
+                    .map_err(|error| unreadable(&self.view.path(name), offset, &error));
             }
             self.losses += 1;
             let mut bodies = BodyReader::new(self.view.clone(), self.files.clone());

@@ -8,6 +8,7 @@ use super::view::View;
 use crate::journal::disk::{Disk, DiskFile, Mode};
 use crate::journal::frame::{FRAME_HEADER_BYTES, FileKind, FrameHeader, FrameKind, Link, Stamp};
 use crate::journal::reader::FrameReader;
+use crate::journal::recovery::was_synced;
 
 /// Each guess costs a checksum of the whole payload. In these sizes, trying them all takes seconds at most.
 const ANY_BYTE_WITHIN_BYTES: usize = 4 << 10;
@@ -64,7 +65,7 @@ impl Walker<'_> {
                 is_chained = true;
                 continue;
             }
-            if start > reader.size || (may_be_torn && !self.was_synced(&mut reader)?) {
+            if start > reader.size || (may_be_torn && !was_synced(&mut reader, self.last)?) {
                 return Ok(End { offset, by: None });
             }
             if is_chained && self.mend(&*file, &mut reader)? {
@@ -91,17 +92,6 @@ impl Walker<'_> {
             visit(self.report, condition, start, &read(&*file, start, next.offset.min(reader.size))?)?;
             (reader.link, is_chained) = (next, header.is_some());
         }
-    }
-
-    fn was_synced(&self, reader: &mut FrameReader) -> io::Result<bool> {
-        let mut offset = reader.link.offset;
-        while let Some((header, link)) = reader.find_header(offset)? {
-            if header.synced > self.last.index {
-                return Ok(true);
-            }
-            offset = link.offset + 1;
-        }
-        Ok(false)
     }
 
     /// Tries to mend the frame at the reader's place.
