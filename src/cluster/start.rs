@@ -112,7 +112,7 @@ impl Start {
         bell: Bell,
     ) -> io::Result<(Journal, Driver)> {
         let blank = store.structures.clone();
-        let (replica, mut journal) =
+        let (mut replica, mut journal) =
             Replica::open(path.clone(), Arc::clone(&disk), config, store, Arc::clone(&bell))?;
         self.claim(&*disk, &mut journal, store)?;
         let stored = replica.describe(&journal, store)?;

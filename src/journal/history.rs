@@ -10,24 +10,6 @@ use super::frame::{FILE_HEADER_BYTES, FileKind, FrameKind, Stamp};
 use super::reader::FrameReader;
 use super::recovery::read_snapshot;
 
-/// Where each frame starts, from the segment at `address` on, and then where the log ends.
-pub fn frame_bounds(disk: &dyn Disk, mut address: u64) -> io::Result<Vec<u64>> {
-    let mut bounds = vec![address];
-    loop {
-        let mut reader = open_segment(disk, address)?;
-        let last_kind = loop {
-            match reader.next_frame()?.map(|(header, _)| header.kind) {
-                Some(FrameKind::Changes) => address = reader.header.address + in_log(reader.link.offset),
-                other => break other,
-            }
-            bounds.push(address);
-        };
-        if last_kind != Some(FrameKind::Seal) {
-            return Ok(bounds);
-        }
-    }
-}
-
 /// At least one and at most `count` frames from `address` on. The frame before them starts at `previous`.
 pub fn read_frames(
     disk: &dyn Disk,
@@ -37,7 +19,7 @@ pub fn read_frames(
 ) -> io::Result<Vec<(Stamp, Bytes)>> {
     let start =
         files::segment_addresses(disk)?.into_iter().rfind(|&start| start <= address).unwrap_or(address);
-    let mut reader = open_segment(disk, start)?;
+    let mut reader = FrameReader::open(disk, &files::segment_name(start), FileKind::Segment)?;
     if address > start {
         reader.skip_frame_at(in_file(previous - start))?;
     }
@@ -76,14 +58,6 @@ pub fn files_up_to(disk: &dyn Disk, end: u64) -> io::Result<Vec<(String, u64)>> 
     Ok(listed)
 }
 
-fn open_segment(disk: &dyn Disk, start: u64) -> io::Result<FrameReader> {
-    FrameReader::open(disk, &files::segment_name(start), FileKind::Segment)
-}
-
 fn in_file(offset_in_log: u64) -> u64 {
     offset_in_log + FILE_HEADER_BYTES as u64
-}
-
-fn in_log(offset_in_file: u64) -> u64 {
-    offset_in_file - FILE_HEADER_BYTES as u64
 }

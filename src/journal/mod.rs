@@ -19,7 +19,6 @@ mod space;
 mod worker;
 mod writer;
 
-use std::collections::HashSet;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -88,18 +87,16 @@ pub struct Journal {
 impl Journal {
     /// Recovers the state into `store`. `salt` must be random; only a new directory uses it.
     pub fn open(disk: Arc<dyn Disk>, config: Config, store: &mut Store, salt: u64) -> io::Result<Journal> {
-        Journal::open_sparing(disk, config, store, salt, &HashSet::new())
+        Journal::open_sparing(recovery::recover(&*disk, &mut store.structures)?, disk, config, store, salt)
     }
 
     fn open_sparing(
+        recovered: Option<recovery::Recovered>,
         disk: Arc<dyn Disk>,
         config: Config,
         store: &mut Store,
         salt: u64,
-        spared: &HashSet<String>,
     ) -> io::Result<Journal> {
-        let mut recovered = recovery::recover(&*disk, &mut store.structures)?;
-        recovered.iter_mut().for_each(|it| it.strays.retain(|name| !spared.contains(name)));
         let last_snapshot = recovered.as_ref().map_or_else(LastSnapshot::default, |it| it.last_snapshot);
         let space = Space::new(Arc::clone(&disk), config.max_disk_bytes, last_snapshot)?;
         let snapshotter = Snapshotter {

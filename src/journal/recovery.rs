@@ -38,6 +38,15 @@ pub struct Recovered {
 
 /// Applies the snapshot and the log to `structures`. `None` for a directory that has never held anything.
 pub fn recover(disk: &dyn Disk, structures: &mut Structures) -> io::Result<Option<Recovered>> {
+    recover_noting(disk, structures, |_| {})
+}
+
+/// As [`recover`], and gives `note` the address of each frame after the snapshot.
+pub(super) fn recover_noting(
+    disk: &dyn Disk,
+    structures: &mut Structures,
+    mut note: impl FnMut(u64),
+) -> io::Result<Option<Recovered>> {
     let mut names = disk.list()?;
     if !names.iter().any(|name| name == SNAPSHOT) {
         for name in names.iter().filter(|name| files::is_body_file(name)) {
@@ -59,7 +68,7 @@ pub fn recover(disk: &dyn Disk, structures: &mut Structures) -> io::Result<Optio
     let last_write = loop {
         let mut segment = BodyFile::segment(address, address);
         reader = FrameReader::expect(disk, &segment.name(), segment.header(salt))?;
-        let (is_sealed, last_write) = replay_segment(&mut reader, structures, &mut stamp)?;
+        let (is_sealed, last_write) = replay_segment(&mut reader, structures, &mut stamp, &mut note)?;
         address = reader.address();
         segment.end = address;
         files.push(segment);
@@ -126,6 +135,7 @@ fn replay_segment(
     reader: &mut FrameReader,
     structures: &mut Structures,
     stamp: &mut Stamp,
+    mut note: impl FnMut(u64),
 ) -> io::Result<(bool, u64)> {
     let mut last_write = reader.link.offset;
     loop {
@@ -144,6 +154,7 @@ fn replay_segment(
                     last_write = link.offset;
                 }
                 *stamp = header.stamp;
+                note(address);
             }
             end => {
                 let is_sealed = end.is_some_and(|(header, _)| header.kind == FrameKind::Seal);

@@ -14,6 +14,7 @@ use hopperq_router::host::Store;
 use super::disk::{Disk, Mode};
 use super::files::{self, BodyFile};
 use super::frame::{FILE_HEADER_BYTES, FRAME_HEADER_BYTES, Stamp};
+use super::recovery::recover_noting;
 use super::{Config, Journal};
 
 #[derive(Default)]
@@ -34,16 +35,22 @@ impl Replication {
 
 impl Journal {
     /// Recovers the state into `store`, keeping what an earlier journal knew of the same log.
+    /// Also gives the address of each frame after the snapshot.
     pub fn open_replica(
         disk: Arc<dyn Disk>,
         config: Config,
         store: &mut Store,
         salt: u64,
         replication: Replication,
-    ) -> io::Result<Journal> {
-        let retired: HashSet<_> = replication.retired_files().map(BodyFile::name).collect();
-        let journal = Journal::open_sparing(disk, config, store, salt, &retired)?;
-        Ok(Journal { replication: Some(replication), ..journal })
+    ) -> io::Result<(Journal, Vec<u64>)> {
+        let mut frame_starts = Vec::new();
+        let mut recovered = recover_noting(&*disk, &mut store.structures, |start| frame_starts.push(start))?;
+        if let Some(recovered) = &mut recovered {
+            let retired: HashSet<_> = replication.retired_files().map(BodyFile::name).collect();
+            recovered.strays.retain(|name| !retired.contains(name));
+        }
+        let journal = Journal::open_sparing(recovered, disk, config, store, salt)?;
+        Ok((Journal { replication: Some(replication), ..journal }, frame_starts))
     }
 
     /// The last frame.

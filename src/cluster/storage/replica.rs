@@ -13,18 +13,20 @@ use super::roster::{Members, Roster};
 use crate::cluster::orders::{Bell, JournalOrder};
 use crate::journal::disk::Disk;
 use crate::journal::frame::Stamp;
-use crate::journal::{Config, Journal, Replication, history};
+use crate::journal::{Config, Journal, Replication};
 
 /// On a disk slower than this, a follower's syncs would hold up its clients.
 const QUICK_SYNC: Duration = Duration::from_millis(2);
 
 pub struct Replica {
-    pub path: PathBuf,
-    pub disk: Arc<dyn Disk>,
+    path: PathBuf,
+    disk: Arc<dyn Disk>,
     config: Config,
     /// The structures with nothing in them.
     blank: Structures,
     bell: Bell,
+    /// Where each frame that the last recovery replayed starts.
+    recovered_frames: Vec<u64>,
     /// What to call once the log is synced up to each index.
     awaited: VecDeque<(u64, Box<dyn FnOnce() + Send>)>,
 }
@@ -50,15 +52,25 @@ impl Replica {
         discard_incoming(&path)?;
         finish_install(&path)?;
         let blank = store.structures.clone();
-        let replica = Replica { path, disk, config, blank, bell, awaited: VecDeque::new() };
+        let mut replica = Replica {
+            path,
+            disk,
+            config,
+            blank,
+            bell,
+            recovered_frames: Vec::new(),
+            awaited: VecDeque::new(),
+        };
         replica.recover(store, Replication::default()).map(|journal| (replica, journal))
     }
 
-    /// The journal must have nothing unwritten.
-    pub fn describe(&self, journal: &Journal, store: &Store) -> io::Result<Stored> {
-        let (snapshot, address) = journal.snapshot_end();
+    /// What the last recovery found, which can be asked once. Any frame added since must be in the snapshot.
+    pub fn describe(&mut self, journal: &Journal, store: &Store) -> io::Result<Stored> {
+        let (snapshot, snapshot_address) = journal.snapshot_end();
         let history = store.get::<Roster>().map_err(io::Error::other)?.history.clone();
-        let bounds = history::frame_bounds(&*self.disk, address)?;
+        let mut bounds = std::mem::take(&mut self.recovered_frames);
+        bounds.retain(|&start| start >= snapshot_address);
+        bounds.push(journal.address());
         Ok(Stored { snapshot, last: journal.stamp(), bounds, history })
     }
 
@@ -109,7 +121,12 @@ impl Replica {
         Ok(replication)
     }
 
-    fn reopen(&self, journal: &mut Journal, store: &mut Store, replication: Replication) -> io::Result<()> {
+    fn reopen(
+        &mut self,
+        journal: &mut Journal,
+        store: &mut Store,
+        replication: Replication,
+    ) -> io::Result<()> {
         store.structures = self.blank.clone();
         store.saves.finished = store.saves.started;
         *journal = self.recover(store, replication)?;
@@ -117,7 +134,10 @@ impl Replica {
         journal.spawn(move || bell())
     }
 
-    fn recover(&self, store: &mut Store, replication: Replication) -> io::Result<Journal> {
-        Journal::open_replica(Arc::clone(&self.disk), self.config, store, crate::random(), replication)
+    fn recover(&mut self, store: &mut Store, replication: Replication) -> io::Result<Journal> {
+        let (journal, frames) =
+            Journal::open_replica(Arc::clone(&self.disk), self.config, store, crate::random(), replication)?;
+        self.recovered_frames = frames;
+        Ok(journal)
     }
 }
