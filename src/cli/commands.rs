@@ -7,7 +7,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hopperq_router::host::Structures;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::arguments::{Arguments, Flag};
 use super::guards::refuse_repair;
@@ -88,7 +87,6 @@ fn check(path: &Path, _: &Arguments, empty: Structures) -> io::Result<ExitCode> 
 }
 
 fn repair(path: &Path, _: &Arguments, empty: Structures) -> io::Result<ExitCode> {
-    allow_many_files()?;
     refuse_repair(path).map_err(io::Error::other)?;
     let site = Site::for_repair(path)?;
     let mut examination = tools::examine(site.disk.clone(), empty, PATIENCE)?;
@@ -114,7 +112,6 @@ fn repair(path: &Path, _: &Arguments, empty: Structures) -> io::Result<ExitCode>
 
 /// Without the lock, which a running server holds and a starting one needs.
 fn open(path: &Path) -> io::Result<Arc<dyn Disk>> {
-    allow_many_files()?;
     refuse_unfinished(path).map_err(io::Error::other)?;
     match Directory::unlocked(path).and_then(|directory| directory.list().map(|_| directory)) {
         Ok(directory) => Ok(Arc::new(directory)),
@@ -122,10 +119,4 @@ fn open(path: &Path) -> io::Result<Arc<dyn Disk>> {
             Err(io::Error::other(format!("cannot read {}: {error}; check --data-dir", path.display())))
         }
     }
-}
-
-/// Every file of the directory is held open at once.
-fn allow_many_files() -> io::Result<()> {
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    Ok(setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?)
 }

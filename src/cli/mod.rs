@@ -76,8 +76,12 @@ fn dispatch<H: Handler>(
     let structures = structures.with(Roster::default());
     let path = PathBuf::from(arguments.text("data-dir")?.unwrap_or_else(|| "hopperq-data".into()));
     match command {
-        Some(command) => (command.run)(&path, &arguments, structures)
-            .map_err(|error| guards::advise(error, &path).to_string()),
+        Some(command) => {
+            // Every file of the directory is held open at once.
+            crate::raise_descriptor_limit();
+            (command.run)(&path, &arguments, structures)
+                .map_err(|error| guards::advise(error, &path).to_string())
+        }
         None => serve::serve(&path, &arguments, structures, handler).map(|()| ExitCode::SUCCESS),
     }
 }

@@ -14,7 +14,6 @@ use hopperq_router::host::Figures;
 use hopperq_router::{Handler, Time};
 use mio::net::TcpListener;
 use mio::{Events, Interest, Poll, Token, Waker};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook_mio::v1_0::Signals;
 
@@ -64,10 +63,7 @@ enum Backlog {
 
 impl Reactor {
     pub fn new(peer_timeout: Duration, certificate: Option<Certificate>) -> io::Result<Reactor> {
-        let limit = getrlimit(Resource::Nofile);
-        let raised = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
-        let allowed =
-            if raised.is_ok() { limit.maximum } else { limit.current }.map_or(usize::MAX, |it| it as usize);
+        let allowed = crate::raise_descriptor_limit();
         let descriptors = allowed.saturating_sub(OWN_DESCRIPTORS + journal::DESCRIPTORS).max(1);
         let (poll, mut signals) = (Poll::new()?, Signals::new([SIGTERM, SIGINT, SIGHUP])?);
         poll.registry().register(&mut signals, SIGNALS, Interest::READABLE)?;
