@@ -50,7 +50,7 @@ pub async fn send(
 
 /// Gives the directory that holds the files, which are synced.
 pub async fn receive(
-    connection: &mut Connection,
+    connection: &mut (impl AsyncRead + Unpin),
     directory: &Path,
     files: Vec<(String, u64)>,
 ) -> io::Result<PathBuf> {
@@ -95,4 +95,18 @@ async fn copy(
         }
     }
     target.flush().await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_leader_that_freezes_within_a_file_is_given_up_on() {
+        let (scratch, (mut leader, mut member)) = (tempfile::tempdir().unwrap(), tokio::io::duplex(100));
+        leader.write_all(b"half").await.unwrap();
+        let receiving = receive(&mut member, scratch.path(), vec![(SNAPSHOT.into(), 8)]);
+        let outcome = timeout(10 * SILENCE, receiving).await.expect("the transfer ends by itself");
+        assert_eq!(outcome.unwrap_err().kind(), io::ErrorKind::TimedOut);
+    }
 }
