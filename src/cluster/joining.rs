@@ -1,9 +1,14 @@
 //! A node's first words with a cluster.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::net::{IpAddr, TcpListener};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use tokio::runtime::Runtime;
+
+use super::NodeId;
 use super::network::{Admission, Dialer, Failure, Rejection, Request, ask};
 
 /// Nodes may be started together, so the one to join may need a moment.
@@ -48,8 +53,34 @@ pub async fn greet(dialer: &Dialer, address: &str, patience: Duration) -> Result
     }
 }
 
+/// Has the cluster record this node at `address`, unless `members` shows that it has. A newcomer waits
+/// for that, while a member that has moved goes on asking in the background.
+pub fn register(
+    runtime: &Runtime,
+    dialer: &Arc<Dialer>,
+    address: String,
+    join: Option<String>,
+    members: &BTreeMap<NodeId, String>,
+) -> Result<(), String> {
+    let mut contacts: Vec<_> = join.into_iter().chain(members.values().cloned()).collect();
+    if members.is_empty() {
+        let admitted = runtime.block_on(seek_admission(dialer, &contacts, address, 2 * JOIN_PATIENCE));
+        return admitted.map_err(|fault| format!("--join: {fault}"));
+    }
+    if members.get(&dialer.id) != Some(&address) {
+        let dialer = Arc::clone(dialer);
+        // This node may be the next leader itself.
+        contacts.push(address.clone());
+        runtime.spawn(async move {
+            let moved = seek_admission(&dialer, &contacts, address, Duration::MAX).await;
+            moved.unwrap_or_else(|fault| log::error!("cannot change this node's address: {fault}"));
+        });
+    }
+    Ok(())
+}
+
 /// Asks the leader, whom any of the `contacts` may name, to record this node at `address`.
-pub async fn seek_admission(
+async fn seek_admission(
     dialer: &Dialer,
     contacts: &[String],
     address: String,

@@ -12,7 +12,7 @@ use openraft::{BasicNode, SnapshotPolicy};
 use tokio::runtime::{self, Runtime};
 use tokio::sync::mpsc;
 
-use super::joining::{JOIN_PATIENCE, greet, refuse_second_founding, seek_admission};
+use super::joining::{JOIN_PATIENCE, greet, refuse_second_founding, register};
 use super::network::{Dialer, Failure, Links, Network, Service};
 use super::orders::{self, Bell, Order};
 use super::serving::Driver;
@@ -64,11 +64,8 @@ impl Start {
         let mut dialer = Dialer::new(&options.secret, id, known.as_ref().map(|it| it.cluster));
 
         if let Some(join) = &options.join {
-            match runtime.block_on(greet(
-                &dialer,
-                join,
-                if known.is_some() { Duration::ZERO } else { JOIN_PATIENCE },
-            )) {
+            let patience = if known.is_some() { Duration::ZERO } else { JOIN_PATIENCE };
+            match runtime.block_on(greet(&dialer, join, patience)) {
                 Ok((cluster, own_ip)) => {
                     dialer.cluster = Some(cluster);
                     if bound.ip().is_unspecified() && known.is_none() {
@@ -143,26 +140,9 @@ impl Start {
             runtime.spawn(Arc::clone(&service).listen(listener.try_into()?));
         }
 
-        let addresses = stored.history.last().map(|members| members.addresses.clone()).unwrap_or_default();
-        let mut contacts: Vec<_> = join.into_iter().chain(addresses.values().cloned()).collect();
-        match address.filter(|address| addresses.get(&dialer.id) != Some(address)) {
-            Some(address) if addresses.is_empty() => {
-                let admitted =
-                    runtime.block_on(seek_admission(&dialer, &contacts, address, 2 * JOIN_PATIENCE));
-                admitted.map_err(|fault| {
-                    io::Error::new(io::ErrorKind::Unsupported, format!("--join: {fault}"))
-                })?;
-            }
-            Some(address) => {
-                let dialer = Arc::clone(&dialer);
-                // This node may be the next leader itself.
-                contacts.push(address.clone());
-                runtime.spawn(async move {
-                    let moved = seek_admission(&dialer, &contacts, address, Duration::MAX).await;
-                    moved.unwrap_or_else(|fault| log::error!("cannot change this node's address: {fault}"));
-                });
-            }
-            None => {}
+        if let Some(address) = address {
+            let known = stored.history.last().map(|members| members.addresses.clone()).unwrap_or_default();
+            register(&runtime, &dialer, address, join, &known).map_err(refusal)?;
         }
 
         log::info!("node {} of a cluster, on {bound}", dialer.id);
@@ -184,9 +164,7 @@ impl Start {
 
     /// Makes the directory this node's. Each step may have been done by a start that crashed.
     fn claim(&self, disk: &dyn Disk, journal: &mut Journal, store: &mut Store) -> io::Result<()> {
-        let refuse = |fault: &str| {
-            Err(io::Error::new(io::ErrorKind::Unsupported, format!("{} {fault}", disk.path(""))))
-        };
+        let refuse = |fault: &str| Err(refusal(format!("{} {fault}", disk.path(""))));
         let founded_at = store.get::<Roster>().map_err(io::Error::other)?.history.first().map(|it| it.index);
         if self.is_new && founded_at.is_some() {
             return refuse(
@@ -217,6 +195,11 @@ impl Start {
         journal.release(index);
         store.saves.failure.take().map_or(Ok(()), |refusal| Err(io::Error::other(refusal.message)))
     }
+}
+
+/// An error of this kind is shown as it is, and not put down to the choice of directory.
+fn refusal(fault: String) -> io::Error {
+    io::Error::new(io::ErrorKind::Unsupported, fault)
 }
 
 /// A follower waits for the longest election time, then for a random one, before it stands. So a new leader

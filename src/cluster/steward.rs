@@ -32,8 +32,15 @@ pub enum Report {
     Frames(Vec<Frame>),
     /// Every frame made before the pause has been reported.
     Paused,
-    /// The index of the journal's snapshot, and whether the log before it must go whoever needs it.
-    Snapshot(u64, bool),
+    Snapshot(Snapshot),
+}
+
+/// The journal's latest.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Snapshot {
+    pub index: u64,
+    /// The log before it must go, whoever needs it.
+    pub must_purge: bool,
 }
 
 pub enum Change {
@@ -62,7 +69,7 @@ pub struct Steward {
 #[derive(Default)]
 pub struct Notes {
     is_paused: bool,
-    snapshot: (u64, bool),
+    snapshot: Snapshot,
     members: Vec<Member>,
     /// The members that have a task keeping a link to them.
     linked: BTreeSet<NodeId>,
@@ -98,7 +105,7 @@ impl Steward {
         match report {
             Report::Frames(frames) => self.propose(frames).await?,
             Report::Paused => self.notes.is_paused = true,
-            Report::Snapshot(index, must_go) => self.notes.snapshot = (index, must_go),
+            Report::Snapshot(snapshot) => self.notes.snapshot = snapshot,
         }
         Ok(())
     }
@@ -158,11 +165,8 @@ impl Steward {
     fn review_members(&mut self, metrics: &RaftMetrics<Types>) {
         let membership = &metrics.membership_config;
         let lag = |id| {
-            Some(
-                metrics
-                    .last_log_index?
-                    .saturating_sub(metrics.replication.as_ref()?.get(&id)?.as_ref()?.index),
-            )
+            let matched = metrics.replication.as_ref()?.get(&id)?.as_ref()?;
+            Some(metrics.last_log_index?.saturating_sub(matched.index))
         };
         let member = |(&id, node): (&NodeId, &BasicNode)| {
             let voter = membership.voter_ids().any(|voter| voter == id);
@@ -185,10 +189,10 @@ impl Steward {
 
     /// A leader keeps the log for members that are behind, as long as that is cheaper than a whole copy.
     async fn review_log(&self, metrics: &RaftMetrics<Types>) -> Result<(), Fatal> {
-        let (snapshot, must_go) = self.notes.snapshot;
+        let Snapshot { index: snapshot, must_purge } = self.notes.snapshot;
         let matched =
             metrics.replication.iter().flatten().map(|(_, matched)| matched.map_or(0, |it| it.index));
-        let is_needed = !must_go && matched.min().is_some_and(|slowest| slowest < snapshot);
+        let is_needed = !must_purge && matched.min().is_some_and(|slowest| slowest < snapshot);
         if is_needed || metrics.purged.is_none_or(|purged| purged.index >= snapshot) {
             Ok(())
         } else if metrics.snapshot.is_none_or(|taken| taken.index < snapshot) {

@@ -14,9 +14,9 @@ use openraft::{BasicNode, RaftNetworkFactory, RaftNetworkV2};
 use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 
-use super::transfer;
-use super::wire::{Connection, Dialer, Failure, Request, ask};
-use crate::cluster::storage::{Copy, Log};
+use super::wire::{Connection, Request, ask};
+use super::{Dialer, Failure, transfer};
+use crate::cluster::storage::{Log, StateFiles};
 use crate::cluster::{NodeId, Types, Vote};
 use crate::lock;
 
@@ -63,7 +63,7 @@ impl Client {
 }
 
 impl RaftNetworkV2<Types> for Client {
-    type SnapshotData = Copy;
+    type SnapshotData = StateFiles;
 
     async fn append_entries(
         &mut self,
@@ -101,7 +101,7 @@ impl RaftNetworkV2<Types> for Client {
     async fn full_snapshot(
         &mut self,
         vote: Vote,
-        snapshot: SnapshotOf<Types, Copy>,
+        snapshot: SnapshotOf<Types, StateFiles>,
         cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
         _: RPCOption,
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {

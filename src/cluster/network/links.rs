@@ -12,7 +12,8 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::sync::{Notify, mpsc};
 use tokio::time::{sleep, timeout};
 
-use super::wire::{Connection, Dialer, Failure, Rejection, Request, ask, receive, send};
+use super::wire::{Connection, Request, ask, receive, send};
+use super::{Dialer, Failure, Rejection};
 use crate::cluster::NodeId;
 use crate::cluster::orders::{Order, Orders};
 use crate::lock;

@@ -1,6 +1,7 @@
 //! Connections between nodes. Each carries one kind of traffic, so heartbeats never wait behind data.
 
 mod client;
+mod dialer;
 mod links;
 mod secret;
 mod service;
@@ -8,6 +9,7 @@ mod transfer;
 mod wire;
 
 pub use client::Network;
+pub use dialer::{Dialer, Failure, Rejection};
 pub use links::{FromTwin, Link, Links, Message, ToTwin};
 pub use service::{Admission, Service};
-pub use wire::{Dialer, Failure, Rejection, Request, ask};
+pub use wire::{Request, ask};

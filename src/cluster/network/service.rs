@@ -7,16 +7,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hopperq_router::host::Structures;
-use openraft::raft::StreamAppendResult;
+use openraft::alias::SnapshotMetaOf;
+use openraft::raft::{SnapshotResponse, StreamAppendResult};
 use serde::{Deserialize, Serialize};
 use tokio::net::TcpListener;
 use tokio::sync::{Mutex, Semaphore, mpsc, oneshot};
 
-use super::wire::{Connection, Dialer, Request, receive, send};
-use super::{Links, transfer};
+use super::wire::{Connection, Request, receive, send};
+use super::{Dialer, Links, transfer};
 use crate::cluster::steward::Change;
-use crate::cluster::storage::{Copy, Machine, discard_incoming};
-use crate::cluster::{NodeId, Raft, Types};
+use crate::cluster::storage::{Machine, StateFiles, discard_incoming};
+use crate::cluster::{NodeId, Raft, Types, Vote};
 
 /// Strangers must not be able to use up the descriptors.
 const GREETINGS_AT_ONCE: usize = 16;
@@ -91,31 +92,38 @@ impl Service {
                         .await?;
                 }
                 Request::Snapshot(vote, meta, files) => {
-                    let alone = self.receiving.lock().await;
-                    let blank = alone.clone();
-                    log::info!(
-                        "receiving {} bytes of state from node {node}",
-                        files.iter().map(|it| it.1).sum::<u64>()
-                    );
-                    let install = async {
-                        let directory = transfer::receive(wire, &self.directory, files).await?;
-                        transfer::verify(&directory, blank).await?;
-                        let snapshot =
-                            openraft::Snapshot { meta, snapshot: Copy { directory, end: u64::MAX } };
-                        raft.install_full_snapshot(vote, snapshot).await.map_err(io::Error::other)
-                    };
-                    let installed =
-                        install.await.inspect_err(|error| log::warn!("cannot receive the state: {error}"));
-                    discard_incoming(&self.directory)?;
-                    if installed.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::InvalidData) {
-                        tokio::time::sleep(DAMAGE_RETRY).await;
-                    }
-                    send(wire, &installed?).await?;
+                    let reply = self.receive_state(wire, node, vote, meta, files).await?;
+                    send(wire, &reply).await?;
                 }
                 Request::Join(address) => send(wire, &self.admit(node, address, own_address).await).await?,
                 Request::Link => return self.links.accept(connection, node).await,
             }
         }
+    }
+
+    async fn receive_state(
+        &self,
+        connection: &mut Connection,
+        leader: NodeId,
+        vote: Vote,
+        meta: SnapshotMetaOf<Types>,
+        files: Vec<(String, u64)>,
+    ) -> io::Result<SnapshotResponse<Types>> {
+        let held = self.receiving.lock().await;
+        let (blank, bytes) = (held.clone(), files.iter().map(|(_, bytes)| bytes).sum::<u64>());
+        log::info!("receiving {bytes} bytes of state from node {leader}");
+        let install = async {
+            let directory = transfer::receive(connection, &self.directory, files).await?;
+            transfer::verify(&directory, blank).await?;
+            let snapshot = openraft::Snapshot { meta, snapshot: StateFiles { directory, end: u64::MAX } };
+            self.raft.install_full_snapshot(vote, snapshot).await.map_err(io::Error::other)
+        };
+        let installed = install.await.inspect_err(|error| log::warn!("cannot receive the state: {error}"));
+        discard_incoming(&self.directory)?;
+        if installed.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::InvalidData) {
+            tokio::time::sleep(DAMAGE_RETRY).await;
+        }
+        installed
     }
 
     async fn admit(&self, node: NodeId, address: String, reached_at: SocketAddr) -> Admission {

@@ -14,7 +14,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::timeout;
 
 use super::wire::{self, Connection, Request};
-use crate::cluster::storage::{self, Copy};
+use crate::cluster::storage::{self, StateFiles};
 use crate::cluster::{Types, Vote};
 use crate::journal::disk::Directory;
 use crate::journal::files::{SNAPSHOT, is_state_file};
@@ -28,9 +28,9 @@ const SILENCE: Duration = Duration::from_secs(3);
 pub async fn send(
     connection: &mut Connection,
     vote: Vote,
-    snapshot: SnapshotOf<Types, Copy>,
+    snapshot: SnapshotOf<Types, StateFiles>,
 ) -> io::Result<SnapshotResponse<Types>> {
-    let Copy { directory, end } = snapshot.snapshot;
+    let StateFiles { directory, end } = snapshot.snapshot;
     // The other files never change, but a new snapshot takes the old one's name.
     let mut held = File::open(directory.join(SNAPSHOT)).await?;
     let disk = Directory::unlocked(&directory)?;

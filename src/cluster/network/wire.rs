@@ -1,11 +1,6 @@
-//! Opening a connection to another node, and the values that cross it: each is a length, then postcard.
+//! The values that cross a connection between nodes: each is a length, then postcard.
 
-use std::collections::BTreeMap;
-use std::fmt;
 use std::io;
-use std::net::SocketAddr;
-use std::sync::Mutex;
-use std::time::Duration;
 
 use openraft::EntryPayload;
 use openraft::alias::SnapshotMetaOf;
@@ -14,37 +9,14 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
-use tokio::time::timeout;
-use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
+use tokio_rustls::TlsStream;
 
-use super::secret;
-use crate::cluster::{Entry, NodeId, Types, Vote};
-use crate::lock;
+use crate::cluster::{Entry, Types, Vote};
 
 /// Raised whenever anything that crosses a connection changes.
-const PROTOCOL: u32 = 1;
-const GREETING_TIME: Duration = Duration::from_secs(2);
-/// A connection whose packets go unanswered for this long is dead.
-const PEER_TIMEOUT: Duration = Duration::from_secs(3);
+pub const PROTOCOL: u32 = 1;
 
 pub type Connection = TlsStream<TcpStream>;
-
-#[derive(Serialize, Deserialize)]
-struct Hello {
-    protocol: u32,
-    /// Not yet known to a node that is joining.
-    cluster: Option<u64>,
-    from: NodeId,
-    to: Option<NodeId>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Rejection {
-    OtherProtocol,
-    OtherCluster,
-    OtherNode,
-    Removed,
-}
 
 #[derive(Serialize, Deserialize)]
 pub enum Request {
@@ -70,81 +42,6 @@ impl Request {
     }
 }
 
-/// Why there is no connection. It is shown after the other node's address.
-#[derive(Debug)]
-pub enum Failure {
-    Unreachable(io::Error),
-    OtherSecret,
-    NotANode,
-    Rejected(Rejection),
-}
-
-pub struct Dialer {
-    pub id: NodeId,
-    pub cluster: Option<u64>,
-    pub addresses: Mutex<BTreeMap<NodeId, String>>,
-    connector: TlsConnector,
-    acceptor: TlsAcceptor,
-}
-
-impl Dialer {
-    pub fn new(secret: &str, id: NodeId, cluster: Option<u64>) -> Dialer {
-        let (connector, acceptor) = secret::tls(secret).expect("any 32 bytes are an Ed25519 key");
-        Dialer { id, cluster, addresses: Mutex::default(), connector, acceptor }
-    }
-
-    pub fn address_of(&self, node: NodeId) -> Option<String> {
-        lock(&self.addresses).get(&node).cloned()
-    }
-
-    pub async fn dial_member(&self, node: NodeId) -> Result<Connection, Failure> {
-        let address = self.address_of(node).ok_or(Failure::Rejected(Rejection::OtherNode))?;
-        Ok(self.dial(&address, Some(node)).await?.0)
-    }
-
-    /// Also gives the id of the other node's cluster.
-    pub async fn dial(&self, address: &str, to: Option<NodeId>) -> Result<(Connection, u64), Failure> {
-        let greet = async {
-            let socket = tuned(TcpStream::connect(address).await?)?;
-            let name = secret::SERVER_NAME.try_into().expect("a valid name");
-            let mut connection = Connection::from(self.connector.connect(name, socket).await?);
-            let hello = Hello { protocol: PROTOCOL, cluster: self.cluster, from: self.id, to };
-            let verdict: Result<u64, Rejection> = ask(&mut connection, &hello).await?;
-            Ok((connection, verdict.map_err(Failure::Rejected)?))
-        };
-        timeout(GREETING_TIME, greet).await.map_err(|_| io::Error::other("it does not answer"))?
-    }
-
-    /// Gives the connection, the node that made it, and the address at which it reached this one.
-    pub async fn accept(
-        &self,
-        socket: TcpStream,
-        is_removed: impl Fn(NodeId) -> bool,
-    ) -> Result<(Connection, NodeId, SocketAddr), Failure> {
-        let greet = async {
-            let own_address = socket.local_addr()?;
-            let mut connection = Connection::from(self.acceptor.accept(tuned(socket)?).await?);
-            let hello: Hello = receive(&mut connection).await?;
-            let verdict = match hello {
-                _ if hello.protocol != PROTOCOL => Err(Rejection::OtherProtocol),
-                Hello { cluster: Some(_), .. } if hello.cluster != self.cluster => {
-                    Err(Rejection::OtherCluster)
-                }
-                Hello { to: Some(to), .. } if to != self.id => Err(Rejection::OtherNode),
-                _ if is_removed(hello.from) => Err(Rejection::Removed),
-                _ => Ok(self.cluster.expect("a node that listens has a cluster")),
-            };
-            send(&mut connection, &verdict).await?;
-            verdict.map(|_| (connection, hello.from, own_address)).map_err(Failure::Rejected)
-        };
-        timeout(GREETING_TIME, greet).await.map_err(io::Error::from)?
-    }
-}
-
-fn tuned(socket: TcpStream) -> io::Result<TcpStream> {
-    crate::reactor::watch_peer(&socket, PEER_TIMEOUT).map(|()| socket)
-}
-
 pub async fn send(writer: &mut (impl AsyncWrite + Unpin), value: &impl Serialize) -> io::Result<()> {
     let mut bytes = postcard::to_extend(value, vec![0; 4]).map_err(io::Error::other)?;
     let length = u32::try_from(bytes.len() - 4).map_err(io::Error::other)?;
@@ -163,35 +60,3 @@ pub async fn ask<T: DeserializeOwned>(connection: &mut Connection, value: &impl 
     send(connection, value).await?;
     receive(connection).await
 }
-
-impl From<io::Error> for Failure {
-    fn from(error: io::Error) -> Failure {
-        match error.get_ref().and_then(|inner| inner.downcast_ref()) {
-            Some(rustls::Error::InvalidCertificate(rustls::CertificateError::BadSignature)) => {
-                Failure::OtherSecret
-            }
-            Some(_) => Failure::NotANode,
-            None => Failure::Unreachable(error),
-        }
-    }
-}
-
-impl fmt::Display for Failure {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(match self {
-            Failure::Unreachable(error) => return write!(formatter, "cannot be reached: {error}"),
-            Failure::OtherSecret => "has a different secret; give every node the same HOPPERQ_CLUSTER_SECRET",
-            Failure::NotANode => "is not a node's --cluster-port",
-            Failure::Rejected(Rejection::OtherProtocol) => "runs a release that cannot share a cluster with this one",
-            Failure::Rejected(Rejection::OtherCluster) => {
-                "belongs to another cluster than this node; whichever of the two is astray must --join with an empty directory"
-            }
-            Failure::Rejected(Rejection::OtherNode) => "is another node than was expected there",
-            Failure::Rejected(Rejection::Removed) => {
-                "says that this node was removed from the cluster; to join again, use an empty data directory"
-            }
-        })
-    }
-}
-
-impl std::error::Error for Failure {}

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 
-use hopperq_router::host::{Cluster, Member, Signal};
+use hopperq_router::host::{Cluster, Figures, Member, Signal, Store};
 use hopperq_router::{ConnectionId, Handler, handoff};
 use tokio::sync::mpsc::UnboundedSender;
 
@@ -12,7 +12,7 @@ use super::twin::{Proxy, Sender};
 use super::{Forwarding, Twin};
 use crate::cluster::network::{FromTwin, Link, Message, ToTwin};
 use crate::cluster::orders::{Inbox, JournalOrder, Order};
-use crate::cluster::steward::{Change, Report};
+use crate::cluster::steward::{Change, Report, Snapshot};
 use crate::cluster::storage::Replica;
 use crate::cluster::{Frame, NodeId, Reign};
 use crate::engine::Clock;
@@ -35,7 +35,7 @@ pub struct Driver {
     peers: BTreeMap<NodeId, Peer>,
     members: Vec<Member>,
     lags: Vec<(NodeId, u64)>,
-    reported_snapshot: (u64, bool),
+    reported_snapshot: Snapshot,
 }
 
 /// Another node, while the link to it is up.
@@ -67,7 +67,7 @@ impl Driver {
             peers,
             members,
             lags,
-            reported_snapshot: (0, false),
+            reported_snapshot: Snapshot::default(),
         }
     }
 
@@ -218,54 +218,34 @@ impl Driver {
         let claims = self.peers.iter().filter_map(|(&node, peer)| Some((peer.leads?, node)));
         let leader = self.reign.map(|reign| (reign.term, self.id)).or(claims.max());
         if std::mem::replace(&mut self.leader, leader) != leader {
-            match leader {
-                Some((_, node)) if node == self.id => log::info!("this node leads"),
-                Some((_, node)) => log::info!("node {node} leads"),
-                None => log::warn!("there is no leader"),
-            }
-            let (now, post) = (engine.store.ledger.now, engine.store.memory::<Post>());
-            let link = leader.and_then(|(_, node)| self.peers.get(&node)).map(|peer| peer.link.clone());
-            let old =
-                std::mem::replace(post, Post { leader: link, changed_at: now, mailboxes: BTreeMap::new() });
-            for (&connection, link) in old.mailboxes.keys().filter_map(|it| Some((it, old.leader.as_ref()?)))
-            {
-                link.send(Message::ToTwin(connection, ToTwin::Broken));
-            }
-            engine.rouse_all();
+            self.follow_new_leader(engine);
         }
+        self.publish(&mut engine.store);
+    }
+
+    fn follow_new_leader<H: Handler>(&self, engine: &mut Engine<H>) {
+        match self.leader {
+            Some((_, node)) if node == self.id => log::info!("this node leads"),
+            Some((_, node)) => log::info!("node {node} leads"),
+            None => log::warn!("there is no leader"),
+        }
+        let link = self.leader.and_then(|(_, node)| self.peers.get(&node)).map(|peer| peer.link.clone());
+        let now = engine.store.ledger.now;
+        engine.store.memory::<Post>().change_leader(link, now);
+        engine.rouse_all();
+    }
+
+    fn publish(&self, store: &mut Store) {
         let describe = |member: &Member| Member {
             connected: member.id == self.id || self.peers.contains_key(&member.id),
-            lag: self
-                .lags
-                .iter()
-                .find(|(node, _)| leader.is_some() && *node == member.id)
-                .map(|(_, lag)| *lag),
+            lag: self.leader.and(self.lags.iter().find(|(node, _)| *node == member.id)).map(|(_, lag)| *lag),
             ..member.clone()
         };
-        let cluster = engine.store.cluster.get_or_insert_default();
-        (cluster.id, cluster.leader) = (self.id, leader.map(|(_, node)| node));
+        let cluster = store.cluster.get_or_insert_default();
+        (cluster.id, cluster.leader) = (self.id, self.leader.map(|(_, node)| node));
         cluster.members = self.members.iter().map(describe).collect();
-        let connected = cluster.members.iter().filter(|member| member.connected).count();
-        let lag = |member: &Member| member.lag.filter(|_| member.id == self.id || self.reign.is_some());
-        for (name, help, value) in [
-            ("cluster_members", "Nodes in the cluster.", cluster.members.len() as u64),
-            (
-                "cluster_connected_members",
-                "Those that this node has a link to, and itself.",
-                connected as u64,
-            ),
-            ("cluster_node_id", "This node's id.", self.id),
-            ("cluster_leader_id", "The leader's id; 0 if this node knows none.", cluster.leader.unwrap_or(0)),
-            ("cluster_leading", "1 on the leader.", self.reign.is_some().into()),
-            (
-                "cluster_lag_frames",
-                "How far this node is behind the leader; on the leader, its slowest member.",
-                cluster.members.iter().filter_map(lag).max().unwrap_or(0),
-            ),
-        ] {
-            engine.store.figures.set(name, help, value);
-        }
-        engine.store.ledger.signals.push(Signal::Wake(Cluster::key()));
+        publish_figures(cluster, self.reign.is_some(), &mut store.figures);
+        store.ledger.signals.push(Signal::Wake(Cluster::key()));
     }
 
     fn report_frames<H: Handler>(&self, engine: &mut Engine<H>) {
@@ -280,15 +260,32 @@ impl Driver {
     }
 
     fn report_snapshot<H: Handler>(&mut self, engine: &mut Engine<H>) {
-        let snapshot = (engine.journal.snapshot_end().0.index, engine.journal.retains_too_much());
+        let index = engine.journal.snapshot_end().0.index;
+        let snapshot = Snapshot { index, must_purge: engine.journal.retains_too_much() };
         if std::mem::replace(&mut self.reported_snapshot, snapshot) != snapshot {
-            _ = self.reports.send(Report::Snapshot(snapshot.0, snapshot.1));
+            _ = self.reports.send(Report::Snapshot(snapshot));
         }
         let saves = &mut engine.store.saves;
-        saves.wanted |= engine.journal.index() - snapshot.0 > FRAMES_PER_SNAPSHOT
+        saves.wanted |= engine.journal.index() - index > FRAMES_PER_SNAPSHOT
             && saves.finished == saves.started
             && saves.failure.is_none();
     }
+}
+
+fn publish_figures(cluster: &Cluster, is_leading: bool, figures: &mut Figures) {
+    let Cluster { id, leader, members, .. } = cluster;
+    let connected = members.iter().filter(|member| member.connected).count() as u64;
+    let lags = members.iter().filter(|member| is_leading || member.id == *id).filter_map(|member| member.lag);
+    figures.set("cluster_members", "Nodes in the cluster.", members.len() as u64);
+    figures.set("cluster_connected_members", "Those that this node has a link to, and itself.", connected);
+    figures.set("cluster_node_id", "This node's id.", *id);
+    figures.set("cluster_leader_id", "The leader's id; 0 if this node knows none.", leader.unwrap_or(0));
+    figures.set("cluster_leading", "1 on the leader.", u64::from(is_leading));
+    figures.set(
+        "cluster_lag_frames",
+        "How far this node is behind the leader; on the leader, its slowest member.",
+        lags.max().unwrap_or(0),
+    );
 }
 
 fn feed<H: Handler>(engine: &mut Engine<H>, twin: ConnectionId, message: ToTwin) {

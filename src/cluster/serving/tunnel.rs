@@ -20,6 +20,17 @@ pub struct Post {
     pub mailboxes: BTreeMap<u64, Vec<FromTwin>>,
 }
 
+impl Post {
+    /// Ends every tunnel, since their twins are on the old leader.
+    pub fn change_leader(&mut self, leader: Option<Link>, now: Time) {
+        let old = std::mem::replace(self, Post { leader, changed_at: now, mailboxes: BTreeMap::new() });
+        let Some(link) = old.leader else { return };
+        for connection in old.mailboxes.into_keys() {
+            link.send(Message::ToTwin(connection, ToTwin::Broken));
+        }
+    }
+}
+
 #[derive(Clone)]
 pub struct Tunnel {
     link: Link,

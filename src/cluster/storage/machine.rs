@@ -33,7 +33,7 @@ struct Applied {
 }
 
 /// A snapshot: a journal's directory, and the address up to which its log counts.
-pub struct Copy {
+pub struct StateFiles {
     pub directory: PathBuf,
     pub end: u64,
 }
@@ -71,12 +71,12 @@ impl Machine {
         self.log.orders.to_journal(JournalOrder::Commit(last.map_or(0, |last| last.index)));
     }
 
-    fn snapshot(&self) -> SnapshotOf<Types, Copy> {
+    fn snapshot(&self) -> SnapshotOf<Types, StateFiles> {
         let applied = self.applied();
         let end = applied.last.map_or(0, |last| self.log.address_after(last.index));
         openraft::Snapshot {
             meta: SnapshotMeta { last_log_id: applied.last, last_membership: applied.members.clone() },
-            snapshot: Copy { directory: self.directory.clone(), end },
+            snapshot: StateFiles { directory: self.directory.clone(), end },
         }
     }
 
@@ -86,7 +86,7 @@ impl Machine {
 }
 
 impl RaftStateMachine<Types> for Machine {
-    type SnapshotData = Copy;
+    type SnapshotData = StateFiles;
     type SnapshotBuilder = Machine;
 
     async fn applied_state(&mut self) -> io::Result<(Option<LogId>, StoredMembership)> {
@@ -115,7 +115,7 @@ impl RaftStateMachine<Types> for Machine {
         self.clone()
     }
 
-    async fn install_snapshot(&mut self, meta: &SnapshotMetaOf<Types>, copy: Copy) -> io::Result<()> {
+    async fn install_snapshot(&mut self, meta: &SnapshotMetaOf<Types>, files: StateFiles) -> io::Result<()> {
         let index = meta.last_log_id.map_or(0, |last| last.index);
         // A log that has the snapshot's last entry has all of it, and may go on with entries that must stay.
         if self.log.read(index..index + 1)?.first().map(|entry| entry.log_id) == meta.last_log_id {
@@ -124,22 +124,22 @@ impl RaftStateMachine<Types> for Machine {
         }
         self.log.end_reign();
         let (sender, installed) = oneshot::channel();
-        self.log.orders.to_journal(JournalOrder::Install(copy.directory, sender));
+        self.log.orders.to_journal(JournalOrder::Install(files.directory, sender));
         let stored = installed.await.map_err(io::Error::other)?;
         self.log.load(&stored);
         self.skip_to(meta.last_log_id, meta.last_membership.clone(), &stored.history);
         Ok(())
     }
 
-    async fn get_current_snapshot(&mut self) -> io::Result<Option<SnapshotOf<Types, Copy>>> {
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<SnapshotOf<Types, StateFiles>>> {
         Ok(self.last_applied().map(|_| self.snapshot()))
     }
 }
 
 impl RaftSnapshotBuilder<Types> for Machine {
-    type SnapshotData = Copy;
+    type SnapshotData = StateFiles;
 
-    async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<Types, Copy>> {
+    async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<Types, StateFiles>> {
         Ok(self.snapshot())
     }
 }

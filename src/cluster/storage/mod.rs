@@ -15,6 +15,6 @@ mod suite;
 pub use identity::Identity;
 pub use install::{discard_incoming, incoming};
 pub use log::Log;
-pub use machine::{Copy, Machine};
+pub use machine::{Machine, StateFiles};
 pub use replica::{Replica, Stored};
 pub use roster::{Members, Membership, Roster};
