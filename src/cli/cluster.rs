@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr};
 
 use super::arguments::{Arguments, environment};
-use super::serve::parse_port;
+use super::listen::parse_port;
 use crate::cluster::{Address, Options};
 
 /// Shorter ones can be guessed by whoever reaches the port.

@@ -4,6 +4,7 @@ mod arguments;
 mod cluster;
 mod commands;
 mod guards;
+mod listen;
 mod serve;
 
 use std::io::{self, Write};

@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 use std::io::{self, ErrorKind};
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -12,6 +11,7 @@ use hopperq_router::host::{Bodies, Structures, read_body};
 use super::builder::Builder;
 use super::dump::describe;
 use super::identify::identify;
+use super::report::{COVERED, Finding, Report};
 use super::salvage::{Salvaged, salvage};
 use super::view::View;
 use super::walk::Walker;
@@ -21,44 +21,6 @@ use crate::journal::disk::Disk;
 use crate::journal::files::{BodyFile, SNAPSHOT};
 use crate::journal::frame::{FileKind, FrameKind, Stamp};
 use crate::journal::recovery::recover;
-
-pub(super) const MENDED: &str = "mended";
-pub(super) const COVERED: &str = "the snapshot has its changes";
-
-#[derive(Debug)]
-pub struct Finding {
-    /// What is wrong, and where.
-    pub fault: String,
-    /// What a repair makes of it.
-    pub outcome: String,
-    /// The changes that it cost, as far as they can still be read, each as a dump shows it.
-    pub lost: Vec<String>,
-}
-
-#[derive(Default)]
-pub(super) struct Report(pub Vec<Finding>);
-
-impl Report {
-    pub fn damage(&mut self, path: &str, offset: u64, fault: &str, outcome: &str) {
-        self.add(format!("{path} at offset {offset}: {fault}"), outcome);
-    }
-
-    pub fn add(&mut self, fault: String, outcome: &str) {
-        self.0.push(Finding { fault, outcome: outcome.into(), lost: Vec::new() });
-    }
-
-    /// Says that these findings cost no changes after all.
-    pub fn excuse(&mut self, findings: Range<usize>, outcome: &str) {
-        for finding in self.0[findings].iter_mut().filter(|finding| finding.outcome != MENDED) {
-            (finding.outcome, finding.lost) = (outcome.into(), Vec::new());
-        }
-    }
-
-    /// Puts a lost change down to the latest finding.
-    pub fn lose(&mut self, change: String) {
-        self.0.last_mut().expect("a loss has a cause").lost.push(change);
-    }
-}
 
 pub struct Examination {
     /// Empty if the directory is sound.
@@ -80,9 +42,8 @@ pub fn examine(disk: Arc<dyn Disk>, empty: Structures, patience: Duration) -> io
     let (view, unfinished) = View::pin(disk)?;
     let (mut state, mut report) = (empty.clone(), Report::default());
     let recovery = recover(&*view, &mut state);
-    let mut walker =
-        Walker { view: &view, report: &mut report, search_until: Instant::now(), last: Stamp::default() };
-    walker.search_until += patience;
+    let search_until = Instant::now() + patience;
+    let mut walker = Walker { view: &view, report: &mut report, search_until, last: Stamp::default() };
     let (files, time) = match recovery {
         Ok(None) => return Err(no_data(&*view)),
         Ok(Some(recovered)) => {

@@ -2,7 +2,7 @@
 
 use std::io::{self, ErrorKind};
 
-use super::examine::{MENDED, Report};
+use super::report::{MENDED, Report};
 use super::view::View;
 use crate::journal::disk::{Disk, Mode};
 use crate::journal::files::{self, BodyFile, SNAPSHOT, parse_pack_name};

@@ -5,7 +5,7 @@
 //! |---|---|
 //! | `view` | a directory as it was at one moment, even while a server writes to it |
 //! | `dump`, `restore`, `line` | the state as JSON lines |
-//! | `examine`, `salvage` | find the damage, and what state can be had in spite of it |
+//! | `examine`, `salvage`, `report` | find the damage, and what state can be had in spite of it |
 //! | `identify`, `walk`, `sift` | do that for a file's header, its frames, and one broken frame's records |
 //! | `builder` | writes a state into a new journal |
 //! | `replace` | puts a new journal in a real directory, wholly or not at all |
@@ -17,6 +17,7 @@ mod dump;
 mod examine;
 mod identify;
 mod line;
+mod report;
 mod restore;
 mod salvage;
 mod sift;
@@ -30,20 +31,19 @@ use hopperq_router::host::{Record, Structures};
 use crate::journal::disk::Disk;
 
 pub use dump::dump;
-pub use examine::{Examination, Finding, examine};
+pub use examine::{Examination, examine};
+pub use report::Finding;
 pub use restore::{Checks, restore};
 
 /// What these tools make is a single node's data.
 const MEMBERSHIP: &str = <crate::cluster::Roster as hopperq_router::Structure>::NAME;
 
-/// Calls `visit` with each change that rebuilds the state, until it fails. Gives their number.
-fn each_change(state: &Structures, mut visit: impl FnMut(Record<'_>) -> io::Result<()>) -> io::Result<u64> {
-    let mut outcome = Ok(0);
+/// Calls `visit` with each change that rebuilds the state, until it fails.
+fn each_change(state: &Structures, mut visit: impl FnMut(Record<'_>) -> io::Result<()>) -> io::Result<()> {
+    let mut outcome = Ok(());
     state.for_each_record(|record| {
-        if let Ok(count) = outcome
-            && record.structure != MEMBERSHIP
-        {
-            outcome = visit(record).map(|()| count + 1);
+        if outcome.is_ok() && record.structure != MEMBERSHIP {
+            outcome = visit(record);
         }
     });
     outcome

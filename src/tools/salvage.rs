@@ -8,7 +8,7 @@ use std::sync::Arc;
 use hopperq_router::host::Structures;
 
 use super::dump::describe;
-use super::examine::COVERED;
+use super::report::COVERED;
 use super::sift::sift;
 use super::view::View;
 use super::walk::{Condition, End, Walker};

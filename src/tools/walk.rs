@@ -3,7 +3,7 @@
 use std::io;
 use std::time::Instant;
 
-use super::examine::{MENDED, Report};
+use super::report::{MENDED, Report};
 use super::view::View;
 use crate::journal::disk::{Disk, DiskFile, Mode};
 use crate::journal::frame::{FRAME_HEADER_BYTES, FileKind, FrameHeader, FrameKind, Link, Stamp};
