@@ -4,7 +4,7 @@ use std::num::NonZeroU16;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use hopperq_client::{BloomOptions, Client, Config, DEFAULT_PORT, Tls};
+use hopperq_client::{BloomOptions, Client, Config, Tls};
 
 use crate::arguments::{Arguments, COUNT};
 use crate::failure::Result;
@@ -18,7 +18,7 @@ fn config(arguments: &Arguments) -> Result<Config> {
     }
     Ok(Config {
         hosts: arguments.text("host")?.unwrap_or(defaults.hosts),
-        port: arguments.number("port", "a port from 1 to 65535")?.map_or(DEFAULT_PORT, NonZeroU16::get),
+        port: arguments.number("port", "a port from 1 to 65535")?.map_or(defaults.port, NonZeroU16::get),
         // A token read from a file often brings its line ending along.
         token: arguments.read("token", |token| Ok(token.trim().to_owned()))?,
         tls: match arguments.os_string("ca") {
@@ -39,8 +39,12 @@ fn connect_to_stored_data(arguments: &Arguments) -> Result<Client> {
     let config = config(arguments)?;
     let other_hosts = config.hosts.matches(',').count();
     let mut client = Client::open(config)?;
-    // After an outage, the client's next call goes to the next host.
-    _ = (0..other_hosts).all(|_| client.ready_count().is_err_and(|error| error.is_outage()));
+    for _ in 0..other_hosts {
+        // After an outage, the client's next call goes to the next host.
+        if !client.ready_count().is_err_and(|error| error.is_outage()) {
+            break;
+        }
+    }
     Ok(client)
 }
 

@@ -15,6 +15,7 @@
 
 pub mod engine;
 pub mod journal;
+#[doc(hidden)] // Shared with `cmd`.
 pub mod suggest;
 pub mod tools;
 

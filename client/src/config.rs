@@ -12,8 +12,6 @@ use rustls::{ClientConfig, RootCertStore};
 
 use crate::{Error, Result};
 
-pub const DEFAULT_PORT: u16 = 3443;
-
 /// Not `Debug`, so that the token cannot end up in a log.
 #[derive(Clone)]
 pub struct Config {
@@ -33,7 +31,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             hosts: "127.0.0.1".into(),
-            port: DEFAULT_PORT,
+            port: 3443,
             token: None,
             tls: None,
             connect_timeout: Duration::from_secs(5),

@@ -32,7 +32,7 @@ mod wire;
 
 pub use bloom::{BloomAction, BloomOptions};
 pub use client::{Batch, Client};
-pub use config::{Config, DEFAULT_PORT, Tls};
+pub use config::{Config, Tls};
 pub use connection::Connection;
 pub use error::{Error, Refusal, Result};
 pub use handoff::{CallOptions, Job, Subscription};

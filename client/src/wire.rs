@@ -12,13 +12,7 @@ use crate::{Connection, Error, Refusal, Result};
 
 /// Writes ` name=value`, or nothing if there is no value.
 pub(crate) fn option(name: &'static str, value: Option<impl Display>) -> impl Display {
-    struct Named<T>(&'static str, Option<T>);
-    impl<T: Display> Display for Named<T> {
-        fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-            self.1.as_ref().map_or(Ok(()), |value| write!(out, " {}={value}", self.0))
-        }
-    }
-    Named(name, value)
+    fmt::from_fn(move |out| value.as_ref().map_or(Ok(()), |value| write!(out, " {name}={value}")))
 }
 
 /// Any text as one word.
