@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::runtime::Runtime;
+use tokio::time::timeout;
 
 use super::NodeId;
 use super::network::{Admission, Dialer, Failure, Rejection, Request, ask};
@@ -30,7 +31,7 @@ pub async fn refuse_second_founding(dialer: &Dialer, listeners: &[TcpListener]) 
         }
     };
     let callers = futures_util::future::select_all(listeners.iter().map(|it| Box::pin(await_member(it))));
-    match tokio::time::timeout(FOUNDING_PAUSE, callers).await {
+    match timeout(FOUNDING_PAUSE, callers).await {
         Ok((Ok(member), ..)) => Err(format!(
             "a cluster with a member on {member} expects a node at this port; add --join to rejoin it with an \
              empty directory, or stop its members to found a new one"
@@ -89,9 +90,7 @@ async fn seek_admission(
     let (started, request, mut leader) = (Instant::now(), Request::Join(address), None);
     let mut contacts = contacts.iter().cycle().cloned();
     while let Some(contact) = leader.take().or_else(|| contacts.next()) {
-        let answer =
-            async { Ok::<_, Failure>(ask(&mut dialer.dial(&contact, None).await?.0, &request).await?) };
-        let fault = match answer.await {
+        let fault = match ask_admission(dialer, &contact, &request).await {
             Ok(Admission::Admitted) => return Ok(()),
             Ok(Admission::Refused(fault)) => return Err(fault),
             Ok(Admission::NotLeading(named)) => {
@@ -106,4 +105,27 @@ async fn seek_admission(
         tokio::time::sleep(JOIN_RETRY).await;
     }
     Err("this node has not finished joining; give the address of a member".into())
+}
+
+/// A node that freezes after its greeting keeps the connection alive. Asking twice does no harm.
+async fn ask_admission(dialer: &Dialer, contact: &str, request: &Request) -> Result<Admission, Failure> {
+    let (mut connection, _) = dialer.dial(contact, None).await?;
+    let answer = timeout(JOIN_PATIENCE, ask(&mut connection, request)).await;
+    Ok(answer.map_err(|_| io::Error::other("it does not answer"))??)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_member_that_greets_and_then_freezes_is_given_up_on() {
+        let (member, newcomer) = (Dialer::new("secret", 1, Some(7)), Dialer::new("secret", 2, Some(7)));
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let contacts = [listener.local_addr().unwrap().to_string()];
+        let greeting = async { member.accept(listener.accept().await.unwrap().0, |_| false).await.unwrap() };
+        let seeking = seek_admission(&newcomer, &contacts, "newcomer:1".into(), Duration::ZERO);
+        let (_silent_connection, outcome) = tokio::join!(greeting, timeout(6 * JOIN_PATIENCE, seeking));
+        assert!(outcome.expect("the join ends by itself").unwrap_err().contains("does not answer"));
+    }
 }
