@@ -15,6 +15,7 @@
 
 pub mod engine;
 pub mod journal;
+#[doc(hidden)] // Shared with `cmd`.
 pub mod suggest;
 pub mod tools;
 
@@ -29,6 +30,14 @@ pub use hopperq_router::host::Structures;
 /// Unpredictable, and different each time.
 fn random() -> u64 {
     std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ())
+}
+
+/// Allows as many open descriptors as the system will, and says how many that is.
+fn raise_descriptor_limit() -> usize {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let limit = getrlimit(Resource::Nofile);
+    let raised = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+    if raised.is_ok() { limit.maximum } else { limit.current }.map_or(usize::MAX, |it| it as usize)
 }
 
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

@@ -1,9 +1,15 @@
 //! A node's first words with a cluster.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::net::{IpAddr, TcpListener};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use tokio::runtime::Runtime;
+use tokio::time::timeout;
+
+use super::NodeId;
 use super::network::{Admission, Dialer, Failure, Rejection, Request, ask};
 
 /// Nodes may be started together, so the one to join may need a moment.
@@ -25,7 +31,7 @@ pub async fn refuse_second_founding(dialer: &Dialer, listeners: &[TcpListener]) 
         }
     };
     let callers = futures_util::future::select_all(listeners.iter().map(|it| Box::pin(await_member(it))));
-    match tokio::time::timeout(FOUNDING_PAUSE, callers).await {
+    match timeout(FOUNDING_PAUSE, callers).await {
         Ok((Ok(member), ..)) => Err(format!(
             "a cluster with a member on {member} expects a node at this port; add --join to rejoin it with an \
              empty directory, or stop its members to found a new one"
@@ -48,8 +54,34 @@ pub async fn greet(dialer: &Dialer, address: &str, patience: Duration) -> Result
     }
 }
 
+/// Has the cluster record this node at `address`, unless `members` shows that it has. A newcomer waits
+/// for that, while a member that has moved goes on asking in the background.
+pub fn register(
+    runtime: &Runtime,
+    dialer: &Arc<Dialer>,
+    address: String,
+    join: Option<String>,
+    members: &BTreeMap<NodeId, String>,
+) -> Result<(), String> {
+    let mut contacts: Vec<_> = join.into_iter().chain(members.values().cloned()).collect();
+    if members.is_empty() {
+        let admitted = runtime.block_on(seek_admission(dialer, &contacts, address, 2 * JOIN_PATIENCE));
+        return admitted.map_err(|fault| format!("--join: {fault}"));
+    }
+    if members.get(&dialer.id) != Some(&address) {
+        let dialer = Arc::clone(dialer);
+        // This node may be the next leader itself.
+        contacts.push(address.clone());
+        runtime.spawn(async move {
+            let moved = seek_admission(&dialer, &contacts, address, Duration::MAX).await;
+            moved.unwrap_or_else(|fault| log::error!("cannot change this node's address: {fault}"));
+        });
+    }
+    Ok(())
+}
+
 /// Asks the leader, whom any of the `contacts` may name, to record this node at `address`.
-pub async fn seek_admission(
+async fn seek_admission(
     dialer: &Dialer,
     contacts: &[String],
     address: String,
@@ -58,9 +90,7 @@ pub async fn seek_admission(
     let (started, request, mut leader) = (Instant::now(), Request::Join(address), None);
     let mut contacts = contacts.iter().cycle().cloned();
     while let Some(contact) = leader.take().or_else(|| contacts.next()) {
-        let answer =
-            async { Ok::<_, Failure>(ask(&mut dialer.dial(&contact, None).await?.0, &request).await?) };
-        let fault = match answer.await {
+        let fault = match ask_admission(dialer, &contact, &request).await {
             Ok(Admission::Admitted) => return Ok(()),
             Ok(Admission::Refused(fault)) => return Err(fault),
             Ok(Admission::NotLeading(named)) => {
@@ -75,4 +105,27 @@ pub async fn seek_admission(
         tokio::time::sleep(JOIN_RETRY).await;
     }
     Err("this node has not finished joining; give the address of a member".into())
+}
+
+/// A node that freezes after its greeting keeps the connection alive. Asking twice does no harm.
+async fn ask_admission(dialer: &Dialer, contact: &str, request: &Request) -> Result<Admission, Failure> {
+    let (mut connection, _) = dialer.dial(contact, None).await?;
+    let answer = timeout(JOIN_PATIENCE, ask(&mut connection, request)).await;
+    Ok(answer.map_err(|_| io::Error::other("it does not answer"))??)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_member_that_greets_and_then_freezes_is_given_up_on() {
+        let (member, newcomer) = (Dialer::new("secret", 1, Some(7)), Dialer::new("secret", 2, Some(7)));
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let contacts = [listener.local_addr().unwrap().to_string()];
+        let greeting = async { member.accept(listener.accept().await.unwrap().0, |_| false).await.unwrap() };
+        let seeking = seek_admission(&newcomer, &contacts, "newcomer:1".into(), Duration::ZERO);
+        let (_silent_connection, outcome) = tokio::join!(greeting, timeout(6 * JOIN_PATIENCE, seeking));
+        assert!(outcome.expect("the join ends by itself").unwrap_err().contains("does not answer"));
+    }
 }

@@ -5,27 +5,10 @@ use std::io;
 use bytes::Bytes;
 
 use super::disk::{Disk, Mode};
-use super::files::{self, Manifest, SNAPSHOT};
+use super::files::{self, SNAPSHOT};
 use super::frame::{FILE_HEADER_BYTES, FileKind, FrameKind, Stamp};
 use super::reader::FrameReader;
-
-/// Where each frame starts, from the segment at `address` on, and then where the log ends.
-pub fn frame_bounds(disk: &dyn Disk, mut address: u64) -> io::Result<Vec<u64>> {
-    let mut bounds = vec![address];
-    loop {
-        let mut reader = open_segment(disk, address)?;
-        let last_kind = loop {
-            match reader.next_frame()?.map(|(header, _)| header.kind) {
-                Some(FrameKind::Changes) => address = reader.header.address + in_log(reader.link.offset),
-                other => break other,
-            }
-            bounds.push(address);
-        };
-        if last_kind != Some(FrameKind::Seal) {
-            return Ok(bounds);
-        }
-    }
-}
+use super::recovery::read_snapshot;
 
 /// At least one and at most `count` frames from `address` on. The frame before them starts at `previous`.
 pub fn read_frames(
@@ -36,7 +19,7 @@ pub fn read_frames(
 ) -> io::Result<Vec<(Stamp, Bytes)>> {
     let start =
         files::segment_addresses(disk)?.into_iter().rfind(|&start| start <= address).unwrap_or(address);
-    let mut reader = open_segment(disk, start)?;
+    let mut reader = FrameReader::open(disk, &files::segment_name(start), FileKind::Segment)?;
     if address > start {
         reader.skip_frame_at(in_file(previous - start))?;
     }
@@ -60,15 +43,7 @@ pub fn files_up_to(disk: &dyn Disk, end: u64) -> io::Result<Vec<(String, u64)>> 
     if first > end {
         return Err(io::Error::other("a later snapshot has been taken"));
     }
-    let manifest: Manifest = loop {
-        match reader.next_frame()? {
-            Some((header, payload)) if header.kind == FrameKind::Manifest => {
-                break postcard::from_bytes(payload).map_err(io::Error::other)?;
-            }
-            Some(_) => {}
-            None => return Err(reader.damage(reader.link.offset, "a frame fails its checksum")),
-        }
-    };
+    let manifest = read_snapshot(&mut reader, |_| Ok(()))?;
     let mut segments = files::segment_addresses(disk)?;
     segments.retain(|&start| start == first || (first..end).contains(&start));
     let last = segments.pop().unwrap_or(first);
@@ -83,14 +58,6 @@ pub fn files_up_to(disk: &dyn Disk, end: u64) -> io::Result<Vec<(String, u64)>> 
     Ok(listed)
 }
 
-fn open_segment(disk: &dyn Disk, start: u64) -> io::Result<FrameReader> {
-    FrameReader::open(disk, &files::segment_name(start), FileKind::Segment)
-}
-
 fn in_file(offset_in_log: u64) -> u64 {
     offset_in_log + FILE_HEADER_BYTES as u64
-}
-
-fn in_log(offset_in_file: u64) -> u64 {
-    offset_in_file - FILE_HEADER_BYTES as u64
 }

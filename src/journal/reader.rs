@@ -1,14 +1,12 @@
 //! Reading a file's frames in order.
 
-use std::io;
+use std::{fmt, io};
 
 use super::disk::{Disk, DiskFile, Mode};
 use super::frame::{FILE_HEADER_BYTES, FRAME_HEADER_BYTES, FileHeader, FileKind, FrameHeader, Link};
 
 /// Few enough system calls, and still within the processor's cache when the frames are checked and applied.
 const READ_AHEAD_BYTES: usize = 256 << 10;
-
-pub const REPAIR_ADVICE: &str = "restore a backup, or run `hopperq repair`";
 
 pub struct FrameReader {
     file: Box<dyn DiskFile>,
@@ -57,6 +55,11 @@ impl FrameReader {
         Ok(reader)
     }
 
+    /// In a segment, the address in the log of the next frame.
+    pub fn address(&self) -> u64 {
+        self.header.address + (self.link.offset - FILE_HEADER_BYTES as u64)
+    }
+
     /// The next frame with its payload, or `None` where the chain ends or breaks.
     pub fn next_frame(&mut self) -> io::Result<Option<(FrameHeader, &[u8])>> {
         let link = self.link;
@@ -81,10 +84,8 @@ impl FrameReader {
 
     /// The first sound header at or after `offset`, with its place. Its payload is not checked.
     pub fn find_header(&mut self, offset: u64) -> io::Result<Option<(FrameHeader, Link)>> {
-        for link in (offset..self.size).map({
-            let link = self.link;
-            move |offset| link.at(offset)
-        }) {
+        for offset in offset..self.size {
+            let link = self.link.at(offset);
             if let Some(header) = self.header_at(link)? {
                 return Ok(Some((header, link)));
             }
@@ -106,7 +107,8 @@ impl FrameReader {
         &self.path
     }
 
-    fn header_at(&mut self, link: Link) -> io::Result<Option<FrameHeader>> {
+    /// The header at a place, if it is sound. Its payload is not checked.
+    pub fn header_at(&mut self, link: Link) -> io::Result<Option<FrameHeader>> {
         Ok(self.bytes(link.offset, FRAME_HEADER_BYTES)?.and_then(|bytes| link.header(bytes.first_chunk()?)))
     }
 
@@ -130,8 +132,22 @@ impl FrameReader {
     }
 }
 
-/// The error for stored data that is not as it was written.
+/// Stored data that is not as it was written. What to do about it depends on whose directory it is.
+#[derive(Debug)]
+pub struct Damage {
+    path: String,
+    offset: u64,
+    fault: String,
+}
+
+impl fmt::Display for Damage {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{} is damaged at offset {}: {}", self.path, self.offset, self.fault)
+    }
+}
+
+impl std::error::Error for Damage {}
+
 pub fn damage(path: &str, offset: u64, fault: &str) -> io::Error {
-    let message = format!("{path} is damaged at offset {offset}: {fault}; {REPAIR_ADVICE}");
-    io::Error::new(io::ErrorKind::InvalidData, message)
+    io::Error::new(io::ErrorKind::InvalidData, Damage { path: path.into(), offset, fault: fault.into() })
 }
