@@ -108,7 +108,7 @@ impl Mq {
         })?;
         match queues::pop(context, self.queue()?, how)? {
             Popped::Found(message) => {
-                write_head(context.output(), &message).expect("a Vec takes any write");
+                write_head(context.output(), &message);
                 reply(context, &message.body)
             }
             Popped::Empty => reply(context, b"EMPTY"),
@@ -237,18 +237,23 @@ fn reply_line(context: &mut Context<'_>, popped: Popped<Message>) -> Result<Outc
     }
 }
 
-fn write_head(output: &mut Vec<u8>, message: &Message) -> std::io::Result<()> {
-    let Message { id, attempts, priority, .. } = message;
-    let receipt = message.receipt.expect("TAKE always leases");
-    write!(
-        output,
-        "MSG {id} {} receipt={receipt} attempts={attempts} priority={priority}",
-        message.body.len()
-    )?;
+/// Piece by piece, since `write!` would be a third of all that a `TAKE` costs.
+fn write_head(output: &mut Vec<u8>, message: &Message) {
+    let number = |output: &mut Vec<u8>, label: &str, number: u64| {
+        output.extend_from_slice(label.as_bytes());
+        output.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+    };
+    number(output, "MSG ", message.id);
+    number(output, " ", message.body.len() as u64);
+    output.extend_from_slice(b" receipt=");
+    message.receipt.expect("TAKE always leases").write(output);
+    number(output, " attempts=", message.attempts.into());
+    output.extend_from_slice(b" priority=");
+    message.priority.write(output);
     if !message.content_type.is_empty() {
-        write!(output, " type={}", percent_encoded(&message.content_type))?;
+        write!(output, " type={}", percent_encoded(&message.content_type)).expect("a Vec takes any write");
     }
-    writeln!(output)
+    output.push(b'\n');
 }
 
 fn acknowledge_with(context: &mut Context<'_>, number: u64) -> Result<Outcome> {

@@ -27,10 +27,7 @@ use crate::journal::Journal;
 use connection::{Connection, Phase, Spares};
 pub use connection::{Readiness, Socket};
 
-/// A write that is smaller than this is synced on the engine's own thread, if the last sync was that quick.
-const SMALL_SYNC_BYTES: u64 = 40 << 10;
-const QUICK_SYNC: Duration = Duration::from_millis(1);
-/// Not so for this long after a hand-off, which must not wait for the disk.
+/// For this long after a hand-off, which must not wait for the disk, no sync is done on the engine's thread.
 const HAND_OFF_SPELL: Duration = Duration::from_secs(10);
 /// How long a shutdown waits for requests to finish, and then for their replies to arrive.
 const GRACE: Duration = Duration::from_secs(2);
@@ -252,8 +249,7 @@ impl<H: Handler, S: Socket> Engine<H, S> {
         }
         self.journal.index() > previous_index
             && self.journal.synced() == previous_index
-            && self.journal.unwritten_bytes() < SMALL_SYNC_BYTES
-            && self.journal.last_sync() < QUICK_SYNC
+            && self.journal.expects_quick_sync()
             && self.journal.replication.is_none()
             && self.scheduled.is_empty()
             && self.now() >= self.hands_off_until

@@ -42,6 +42,8 @@ use writer::{Segment, Writer};
 /// The descriptors that the journal may hold at once: those it reads bodies from, the directory, the
 /// reserve, two segments during a roll, and a snapshot, a pack and its source.
 pub const DESCRIPTORS: usize = bodies::OPEN_FILES + 7;
+const QUICK_SYNC_BYTES: u64 = 40 << 10;
+const QUICK_SYNC: Duration = Duration::from_millis(1);
 const SPARE_BUFFERS: usize = 4;
 /// How long after the last change the log counts as idle.
 const IDLE_AFTER: Duration = Duration::from_secs(1);
@@ -87,10 +89,10 @@ pub struct Journal {
 impl Journal {
     /// Recovers the state into `store`. `salt` must be random; only a new directory uses it.
     pub fn open(disk: Arc<dyn Disk>, config: Config, store: &mut Store, salt: u64) -> io::Result<Journal> {
-        Journal::open_sparing(recovery::recover(&*disk, &mut store.structures)?, disk, config, store, salt)
+        Journal::open_recovered(recovery::recover(&*disk, &mut store.structures)?, disk, config, store, salt)
     }
 
-    fn open_sparing(
+    fn open_recovered(
         recovered: Option<recovery::Recovered>,
         disk: Arc<dyn Disk>,
         config: Config,
@@ -201,8 +203,9 @@ impl Journal {
         self.bodies.files.iter().map(BodyFile::bytes).sum::<u64>() + self.space.last_snapshot.bytes
     }
 
-    pub fn last_sync(&self) -> Duration {
-        self.last_sync
+    /// Whether writing what is due would take less than handing it to the log's thread is worth.
+    pub fn expects_quick_sync(&self) -> bool {
+        self.unwritten_bytes < QUICK_SYNC_BYTES && self.last_sync < QUICK_SYNC
     }
 
     /// How much this turn may log, admitted or not. It is zero while a snapshot needs the last of the disk.

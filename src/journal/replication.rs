@@ -49,7 +49,7 @@ impl Journal {
             let retired: HashSet<_> = replication.retired_files().map(BodyFile::name).collect();
             recovered.strays.retain(|name| !retired.contains(name));
         }
-        let journal = Journal::open_sparing(recovered, disk, config, store, salt)?;
+        let journal = Journal::open_recovered(recovered, disk, config, store, salt)?;
         Ok((Journal { replication: Some(replication), ..journal }, frame_starts))
     }
 

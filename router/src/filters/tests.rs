@@ -150,11 +150,7 @@ fn no_step_visits_every_chunk_of_a_large_filter() {
     run(&mut store, add, 2000);
     let shelves = || layers(&store)[0].shelves.iter().flatten();
     assert!(shelves().count() > 1000);
-    assert_eq!(
-        shelves().filter(|shelf| std::sync::Arc::strong_count(shelf) == 1).count(),
-        1,
-        "copied shelves"
-    );
+    assert_eq!(shelves().filter(|shelf| triomphe::Arc::count(shelf) == 1).count(), 1, "copied shelves");
     drop(frozen);
 
     remove(&mut store.context(&mut NoBodies, &mut Peer::default()), &Name::initial()).unwrap();

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::streams::{Id, News, Reader};
+use crate::units::hexadecimal;
 use crate::{Context, Result, Step, Time};
 
 /// Keeps proxies from closing a quiet connection.
@@ -98,8 +99,7 @@ fn chunk(output: &mut Vec<u8>, is_chunked: bool, parts: &[&[u8]]) {
     let length: usize = parts.iter().map(|part| part.len()).sum();
     output.reserve(length + FRAMING_BYTES);
     if is_chunked {
-        let places = (0..=length.max(1).ilog2() / 4).rev();
-        output.extend(places.map(|place| b"0123456789abcdef"[length >> (4 * place) & 15]));
+        output.extend(hexadecimal(length as u64));
         output.extend_from_slice(b"\r\n");
     }
     parts.iter().for_each(|part| output.extend_from_slice(part));

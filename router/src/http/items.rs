@@ -131,7 +131,7 @@ fn canonical_scalar(json: &mut &str) -> Result<String> {
     Ok(match text.as_bytes()[0] {
         b'"' if text.contains('\\') => serde_json::Value::String(parse(text)?).to_string(),
         b'-' | b'0'..=b'9' if text == "-0" || text.contains(['.', 'e', 'E']) => {
-            Priority(parse(text)?).to_string()
+            json!(Priority(parse(text)?)).to_string()
         }
         _ => text.into(),
     })

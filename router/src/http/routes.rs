@@ -115,8 +115,11 @@ impl Route {
 }
 
 fn candidates(config: &Config, head: &Head<'_>) -> impl Iterator<Item = &'static Route> {
+    // Most routes are ruled out by the first segment, which is so found only once.
+    let first = segments(head.path).next().unwrap_or_default();
+    let may_cover = move |route: &&Route| route.path[0].as_bytes() == first || route.path[0] == "NAME";
     let is_on = |route: &&Route| route.group == Group::Public || config.groups.contains(&route.group);
-    ROUTES.iter().filter(|route| route.covers(head.path)).filter(is_on)
+    ROUTES.iter().filter(may_cover).filter(|route| route.covers(head.path)).filter(is_on)
 }
 
 /// Finds the route and checks who is asking. What is left of the query is the route's.

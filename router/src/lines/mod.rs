@@ -4,11 +4,12 @@ mod router;
 mod statement;
 
 use std::io::Write;
+use std::rc::Rc;
 
 use memchr::memchr;
 
 pub use router::{Data, Outcome, Router, Verb};
-use router::{Erased, Off, Syntax};
+use router::{Erased, Syntax};
 pub use statement::{Statement, percent_encoded};
 
 use crate::units::quoted;
@@ -20,6 +21,7 @@ const HEAD_BYTES: usize = 2048;
 /// A handler for statements of one line, or of one line and a counted run of bytes.
 #[derive(Default)]
 pub struct Lines {
+    verbs: Rc<Vec<Syntax>>,
     routers: Vec<Box<dyn Erased>>,
     /// How much of the input is known to hold no newline.
     scanned: usize,
@@ -37,7 +39,8 @@ enum Skip {
 
 impl Clone for Lines {
     fn clone(&self) -> Self {
-        Lines { routers: self.routers.iter().map(|router| router.boxed_clone()).collect(), ..*self }
+        let routers = self.routers.iter().map(|router| router.boxed_clone()).collect();
+        Lines { verbs: Rc::clone(&self.verbs), routers, ..*self }
     }
 }
 
@@ -77,18 +80,17 @@ impl Lines {
 
     /// Adds a router, or only refuses its verbs. They must still be known, or the bytes that follow one would
     /// run as statements.
-    pub fn with_if(mut self, is_on: bool, router: impl Router) -> Self {
-        self.routers.push(if is_on { Box::new(router) } else { Box::new(Off(router)) });
+    pub fn with_if<R: Router>(mut self, is_on: bool, router: R) -> Self {
+        Rc::make_mut(&mut self.verbs).extend(Syntax::all_of::<R>(is_on.then_some(self.routers.len())));
+        if is_on {
+            self.routers.push(Box::new(router));
+        }
         self
     }
 
     /// Whether `word` is one of the verbs.
-    pub fn knows(&self, word: &[u8]) -> bool {
-        self.find(word).is_some() || BUILT_IN.iter().any(|verb| verb.as_bytes().eq_ignore_ascii_case(word))
-    }
-
-    fn find(&self, word: &[u8]) -> Option<(usize, Syntax)> {
-        self.routers.iter().enumerate().find_map(|(position, router)| Some((position, router.find(word)?)))
+    pub(crate) fn knows(&self, word: &[u8]) -> bool {
+        Syntax::find(&self.verbs, word).is_some() || built_in(word).is_some()
     }
 
     fn skip(&mut self, skip: Skip, input: &[u8]) -> Step {
@@ -120,7 +122,7 @@ impl Lines {
         }
 
         let (word, rest) = split_verb(line);
-        let found = self.find(word);
+        let found = Syntax::find(&self.verbs, word).copied();
         if found.is_none() && !self.knows(word) && is_request_target(rest) {
             // Its headers and body may be anyone's text, such as a web page's.
             let fault =
@@ -128,32 +130,42 @@ impl Lines {
             refuse(context, &Code::UNKNOWN_VERB.because(fault));
             return Step::Close;
         }
-        let data = found.map_or(Data::None, |(_, syntax)| syntax.data);
-        if let (Data::Counted { word }, Some((router, syntax))) = (data, found)
+        if let Some(syntax @ Syntax { data: Data::Counted { word }, .. }) = &found
             && (newline.is_some() || admitted.is_err())
         {
-            return self.counted(router, syntax, word, rest, input, context);
+            return self.counted(syntax, *word, rest, input, context);
         }
-        let outcome = match found {
+        let outcome = match &found {
             _ if admitted.is_err() => {
                 self.skipping = newline.is_none().then_some(Skip::Line { then_bytes: None });
                 admitted.map(|()| Outcome::Done)
             }
-            Some(_) if newline.is_none() && data != Data::None => Err(unterminated()),
-            Some((router, syntax)) => self.routers[router].run(syntax, rest, b"", context),
-            None => self.built_in(word, rest, context),
+            Some(syntax) if newline.is_none() && syntax.data != Data::None => Err(unterminated()),
+            Some(syntax) => self.run(syntax, rest, b"", context),
+            None => self.run_built_in(word, rest, context),
         };
-        if let (Err(_), Some((router, syntax))) = (&outcome, found) {
-            self.routers[router].refused(syntax.usage);
+        if let (Err(_), Some(Syntax { router: Some(router), usage, .. })) = (&outcome, found) {
+            self.routers[router].refused(usage);
         }
         conclude(outcome, line_end, context)
+    }
+
+    #[inline]
+    fn run(
+        &mut self,
+        syntax: &Syntax,
+        rest: &[u8],
+        data: &[u8],
+        context: &mut Context<'_>,
+    ) -> Result<Outcome> {
+        let off = || Code::ROUTER_OFF.because("this verb's router is off; add it to the server's --routers");
+        self.routers[syntax.router.ok_or_else(off)?].run(syntax, rest, data, context)
     }
 
     /// A statement whose line gives the length of the bytes that follow it.
     fn counted(
         &mut self,
-        router: usize,
-        syntax: Syntax,
+        syntax: &Syntax,
         length_word: usize,
         rest: &[u8],
         input: &[u8],
@@ -191,12 +203,11 @@ impl Lines {
                 return Step::Close;
             }
         };
-        conclude(self.routers[router].run(syntax, rest, &input[line_end..data_end], context), end, context)
+        conclude(self.run(syntax, rest, &input[line_end..data_end], context), end, context)
     }
 
-    fn built_in(&self, word: &[u8], rest: &[u8], context: &mut Context<'_>) -> Result<Outcome> {
-        let verb = BUILT_IN.iter().find(|verb| verb.as_bytes().eq_ignore_ascii_case(word));
-        match verb.copied() {
+    fn run_built_in(&self, word: &[u8], rest: &[u8], context: &mut Context<'_>) -> Result<Outcome> {
+        match built_in(word) {
             Some("PING") => reply(context, b"PONG"),
             Some("QUIT") => Ok(Outcome::Pending(Step::Close)),
             Some("AUTH") => {
@@ -208,7 +219,7 @@ impl Lines {
                 None => acknowledge(context),
             },
             Some(_) => {
-                let usages = self.routers.iter().flat_map(|router| router.usages());
+                let usages = self.verbs.iter().filter(|verb| verb.router.is_some()).map(|verb| verb.usage);
                 let verbs: Vec<_> = usages.chain(["AUTH token", "SAVE", "PING", "HELP", "QUIT"]).collect();
                 reply(context, verbs.join("; ").as_bytes())
             }
@@ -220,7 +231,11 @@ impl Lines {
     }
 }
 
-const BUILT_IN: [&str; 5] = ["PING", "QUIT", "AUTH", "SAVE", "HELP"];
+fn built_in(word: &[u8]) -> Option<&'static str> {
+    ["PING", "QUIT", "AUTH", "SAVE", "HELP"]
+        .into_iter()
+        .find(|verb| verb.as_bytes().eq_ignore_ascii_case(word))
+}
 
 /// Writes one line.
 #[inline]

@@ -1,5 +1,5 @@
 use super::Statement;
-use crate::{Code, Context, Result, Step};
+use crate::{Context, Result, Step};
 
 /// A set of verbs for [`super::Lines`], and what they remember about one connection.
 pub trait Router: Clone + 'static {
@@ -41,41 +41,57 @@ pub enum Outcome {
     Pending(Step),
 }
 
+/// One verb of one router.
 #[derive(Clone, Copy)]
 pub(super) struct Syntax {
-    position: usize,
+    outline: u32,
+    word: &'static str,
     pub usage: &'static str,
     pub data: Data,
+    /// The router's position, or `None` if it is turned off.
+    pub router: Option<usize>,
+    position: usize,
+}
+
+impl Syntax {
+    pub fn all_of<R: Router>(router: Option<usize>) -> impl Iterator<Item = Syntax> {
+        R::VERBS.iter().enumerate().map(move |(position, &Verb { usage, data, .. })| {
+            let word = usage.split_once(' ').map_or(usage, |(word, _)| word);
+            Syntax { outline: outline(word.as_bytes()), word, usage, data, router, position }
+        })
+    }
+
+    #[inline]
+    pub fn find<'a>(verbs: &'a [Syntax], word: &[u8]) -> Option<&'a Syntax> {
+        let outline = outline(word);
+        verbs.iter().find(|verb| verb.outline == outline && verb.word.as_bytes().eq_ignore_ascii_case(word))
+    }
+}
+
+/// The length and the last letter, by which one comparison rules out nearly every other verb.
+#[inline]
+fn outline(word: &[u8]) -> u32 {
+    (word.len() as u32) << 8 | word.last().map_or(0, |letter| u32::from(letter | 0x20))
 }
 
 pub(super) trait Erased {
-    fn find(&self, word: &[u8]) -> Option<Syntax>;
-    fn usages(&self) -> Vec<&'static str>;
-    fn run(&mut self, syntax: Syntax, rest: &[u8], data: &[u8], context: &mut Context<'_>)
-    -> Result<Outcome>;
-    fn refused(&mut self, _usage: &str) {}
-    fn notified(&mut self, _context: &mut Context<'_>) {}
-    fn closed(&mut self, _context: &mut Context<'_>) {}
+    fn run(
+        &mut self,
+        syntax: &Syntax,
+        rest: &[u8],
+        data: &[u8],
+        context: &mut Context<'_>,
+    ) -> Result<Outcome>;
+    fn refused(&mut self, usage: &str);
+    fn notified(&mut self, context: &mut Context<'_>);
+    fn closed(&mut self, context: &mut Context<'_>);
     fn boxed_clone(&self) -> Box<dyn Erased>;
 }
 
 impl<R: Router> Erased for R {
-    fn find(&self, word: &[u8]) -> Option<Syntax> {
-        let position =
-            R::VERBS.iter().position(|verb| match verb.usage.as_bytes().split_at_checked(word.len()) {
-                Some((name, [] | [b' ', ..])) => name.eq_ignore_ascii_case(word),
-                _ => false,
-            })?;
-        Some(Syntax { position, usage: R::VERBS[position].usage, data: R::VERBS[position].data })
-    }
-
-    fn usages(&self) -> Vec<&'static str> {
-        R::VERBS.iter().map(|verb| verb.usage).collect()
-    }
-
     fn run(
         &mut self,
-        syntax: Syntax,
+        syntax: &Syntax,
         rest: &[u8],
         data: &[u8],
         context: &mut Context<'_>,
@@ -93,28 +109,6 @@ impl<R: Router> Erased for R {
 
     fn closed(&mut self, context: &mut Context<'_>) {
         R::closed(self, context);
-    }
-
-    fn boxed_clone(&self) -> Box<dyn Erased> {
-        Box::new(self.clone())
-    }
-}
-
-/// A router that is turned off.
-#[derive(Clone)]
-pub(super) struct Off<R>(pub R);
-
-impl<R: Router> Erased for Off<R> {
-    fn find(&self, word: &[u8]) -> Option<Syntax> {
-        self.0.find(word)
-    }
-
-    fn usages(&self) -> Vec<&'static str> {
-        Vec::new()
-    }
-
-    fn run(&mut self, _: Syntax, _: &[u8], _: &[u8], _: &mut Context<'_>) -> Result<Outcome> {
-        Err(Code::ROUTER_OFF.because("this verb's router is off; add it to the server's --routers"))
     }
 
     fn boxed_clone(&self) -> Box<dyn Erased> {

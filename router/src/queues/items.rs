@@ -113,10 +113,16 @@ fn body(item: &Item) -> String {
 }
 
 pub(super) fn to_json(body: &[u8], priority: Priority) -> Bytes {
-    let priority = priority.to_string();
-    let (key, value): (_, [&[u8]; 2]) = match memchr::memchr(b'\n', body) {
-        Some(newline) => (&body[..newline], [b",\"value\":", &body[newline + 1..]]),
-        None => (body, [b"", b""]),
-    };
-    [b"{\"key\":", key, b",\"priority\":", priority.as_bytes(), value[0], value[1], b"}"].concat().into()
+    let (key, value) = body.split_at(memchr::memchr(b'\n', body).unwrap_or(body.len()));
+    let mut json = Vec::with_capacity(body.len() + 64);
+    json.extend_from_slice(b"{\"key\":");
+    json.extend_from_slice(key);
+    json.extend_from_slice(b",\"priority\":");
+    priority.write(&mut json);
+    if let Some(value) = value.get(1..) {
+        json.extend_from_slice(b",\"value\":");
+        json.extend_from_slice(value);
+    }
+    json.push(b'}');
+    json.into()
 }

@@ -7,7 +7,7 @@ use super::change::{Change, Details, State};
 use super::pop::became_ready;
 use super::{Id, Open, Queues};
 use crate::access::Right;
-use crate::units::quoted;
+use crate::units::{hexadecimal, quoted};
 use crate::{Code, Context, Name, Options, Refusal, Result};
 
 pub const DEFAULT_LEASE: Duration = Duration::from_secs(30);
@@ -34,11 +34,20 @@ impl Receipt {
             Receipt { id: parts.next()??, lease: parts.next()??, queue: parts.next()??.try_into().ok()? };
         parts.next().is_none().then_some(receipt)
     }
+
+    pub fn write(&self, output: &mut Vec<u8>) {
+        for (nth, part) in [self.id, self.lease, self.queue.into()].into_iter().enumerate() {
+            output.extend((nth > 0).then_some(b'-'));
+            output.extend(hexadecimal(part));
+        }
+    }
 }
 
 impl fmt::Display for Receipt {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{:x}-{:x}-{:x}", self.id, self.lease, self.queue)
+        let mut text = Vec::new();
+        self.write(&mut text);
+        text.escape_ascii().fmt(formatter)
     }
 }
 

@@ -1,7 +1,5 @@
 //! A message as clients see it.
 
-use std::fmt;
-
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use serde::ser::{Serialize, SerializeMap, Serializer};
@@ -24,14 +22,9 @@ impl Priority {
     fn whole(self) -> Option<i64> {
         Some(self.0 as i64).filter(|&whole| whole as f64 == self.0 && whole != i64::MAX)
     }
-}
 
-impl fmt::Display for Priority {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.whole() {
-            Some(whole) => whole.fmt(formatter),
-            None => serde_json::Value::from(self.0).fmt(formatter),
-        }
+    pub fn write(self, output: &mut Vec<u8>) {
+        serde_json::to_writer(output, &self).expect("a Vec takes any write");
     }
 }
 

@@ -4,7 +4,6 @@ use std::collections::VecDeque;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use hopperq_router::host::{Store, Structures};
 
@@ -14,9 +13,6 @@ use crate::cluster::orders::{Bell, JournalOrder};
 use crate::journal::disk::Disk;
 use crate::journal::frame::Stamp;
 use crate::journal::{Config, Journal, Replication};
-
-/// On a disk slower than this, a follower's syncs would hold up its clients.
-const QUICK_SYNC: Duration = Duration::from_millis(2);
 
 pub struct Replica {
     path: PathBuf,
@@ -88,7 +84,7 @@ impl Replica {
                 }
                 self.awaited.push_back((journal.index(), written));
                 // The leader is waiting, and another thread would cost it a wake-up each way.
-                if is_foreign && journal.last_sync() < QUICK_SYNC {
+                if is_foreign && journal.expects_quick_sync() {
                     journal.write_here();
                 }
             }
