@@ -136,7 +136,7 @@ impl Context<'_> {
 /// Shared state.
 impl Context<'_> {
     /// A structure, to use the part of it called `name`.
-    #[inline]
+    #[inline(always)]
     pub fn open<S: Structure>(&mut self, right: Right, name: &str) -> Result<Durable<'_, S>> {
         self.require(right, name)?;
         self.consult()?;

@@ -228,7 +228,7 @@ fn check_line(message: &Message) -> Result<()> {
     Ok(())
 }
 
-#[inline]
+#[inline(always)]
 fn reply_line(context: &mut Context<'_>, popped: Popped<Message>) -> Result<Outcome> {
     match popped {
         Popped::Found(message) => reply(context, line_of(&message)),

@@ -109,7 +109,7 @@ impl<K: Ord + Clone, V: Clone> SortedMap<K, V> {
     }
 
     /// Returns the value that was replaced.
-    #[inline]
+    #[inline(always)]
     pub fn insert(&mut self, key: K, value: V) -> Option<V> {
         let last = self.chunk(self.rest.len());
         if last.len() == CHUNK_ENTRIES || last.back().is_some_and(|(highest, _)| *highest >= key) {

@@ -154,11 +154,13 @@ impl<S: Structure> Durable<'_, S> {
     ///
     /// # Panics
     /// If `label` is longer than [`Body::MAX_LABEL_BYTES`].
+    #[inline(always)]
     pub fn commit_with(&mut self, change: S::Change<'_>, label: &[u8], data: &[u8]) {
         let body = self.ledger.batch.change_with_body(S::NAME, self.position, &change, label, data);
         self.state.apply(change, Some(body));
     }
 
+    #[inline(always)]
     pub fn read(&mut self, body: Body) -> Result<Contents> {
         self.ledger.batch.read(body, self.bodies)
     }

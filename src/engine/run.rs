@@ -12,6 +12,8 @@ const SMALL_READ_BYTES: usize = 8 << 10;
 /// One connection's budget for a turn.
 const STEPS_PER_TURN: usize = 512;
 const BYTES_PER_TURN: usize = 1 << 20;
+/// Past this the rest wait for the next turn, so that the disk and the clients need not wait for them.
+const STEPS_FOR_ALL: usize = 2048;
 /// A handler is not called while this much of its output is unsent.
 const OUTPUT_BYTES: usize = 256 << 10;
 /// When this much of the log is unsynced, those who already wait for it are paused; at the second, everyone.
@@ -22,19 +24,24 @@ impl<H: Handler, S: Socket> Engine<H, S> {
     pub(super) fn run_scheduled(&mut self) {
         let mut slots = std::mem::take(&mut self.stalled);
         slots.append(&mut self.scheduled);
-        for slot in slots {
+        let (mut slots, mut steps) = (slots.into_iter(), 0);
+        while steps < STEPS_FOR_ALL
+            && let Some(slot) = slots.next()
+        {
             // A connection that closed after it was scheduled may have left its slot to another.
             let Some(connection) = self.connections.get_mut(slot).filter(|it| it.is_scheduled) else {
                 continue;
             };
             connection.is_scheduled = false;
             self.touch(slot);
-            self.serve(slot);
+            steps += self.serve(slot);
             self.follow_signals();
         }
+        self.scheduled.splice(..0, slots);
     }
 
-    fn serve(&mut self, slot: usize) {
+    /// Gives the number of steps taken.
+    fn serve(&mut self, slot: usize) -> usize {
         let now = self.now();
         // A request that was sent after a reply arrived carries the acknowledgement of that reply.
         let (mut steps, mut bytes, mut is_settled) = (0, 0, false);
@@ -69,11 +76,12 @@ impl<H: Handler, S: Socket> Engine<H, S> {
                 self.connections[slot].peer.notified = false;
             } else if has_news {
                 if !self.may_step(slot) {
-                    return;
+                    return steps;
                 }
                 steps += 1;
                 if self.step(slot) == Step::Yield {
-                    return self.schedule(slot);
+                    self.schedule(slot);
+                    return steps;
                 }
                 self.follow_signals();
             }
@@ -90,6 +98,7 @@ impl<H: Handler, S: Socket> Engine<H, S> {
             Phase::Runnable | Phase::Partial | Phase::Waiting(..) if patience_is_over => self.finish(slot),
             _ => {}
         }
+        steps
     }
 
     /// Back-pressure. A connection that may not go on is left so that it runs again once it may.

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::Bodies;
-use crate::{Body, Code, Contents, Result, Structure};
+use crate::{Body, Code, Contents, Refusal, Result, Structure};
 
 pub(super) const STRUCTURE: u8 = 1;
 const CHANGE: u8 = 2;
@@ -48,6 +48,7 @@ impl Batch {
         encode(&mut self.records, change);
     }
 
+    #[inline(always)]
     pub(crate) fn change_with_body(
         &mut self,
         structure: &str,
@@ -75,6 +76,7 @@ impl Batch {
         self.records.push(tag);
     }
 
+    #[inline(always)]
     pub(crate) fn read(&self, body: Body, sealed: &mut dyn Bodies) -> Result<Contents> {
         let Some(start) = body.address().checked_sub(self.address) else { return read_body(body, sealed) };
         Ok(split(body, Bytes::copy_from_slice(&self.records[start as usize..][..body.stored_bytes()])))
@@ -82,6 +84,7 @@ impl Batch {
 }
 
 /// Reads a body of a sealed batch, and checks it.
+#[inline(always)]
 pub fn read_body(body: Body, bodies: &mut dyn Bodies) -> Result<Contents> {
     let fault = match bodies.fetch(body.address(), body.stored_bytes()) {
         Ok(stored) => {
@@ -94,11 +97,16 @@ pub fn read_body(body: Body, bodies: &mut dyn Bodies) -> Result<Contents> {
         }
         Err(error) => format!("cannot be read ({error})"),
     };
-    let place = bodies.locate(body.address());
-    Err(Code::DAMAGED
-        .because(format!("the body in {place} {fault}; stop the server and run `hopperq repair` (in a cluster, replace the leader instead)")))
+    Err(damaged(&bodies.locate(body.address()), &fault))
 }
 
+#[cold]
+fn damaged(place: &str, fault: &str) -> Refusal {
+    Code::DAMAGED
+        .because(format!("the body in {place} {fault}; stop the server and run `hopperq repair` (in a cluster, replace the leader instead)"))
+}
+
+#[inline(always)]
 fn split(body: Body, mut stored: Bytes) -> Contents {
     bytes::Buf::advance(&mut stored, Body::CHECKSUM_BYTES);
     Contents { label: stored.split_to(body.label_bytes().into()), data: stored }
@@ -208,12 +216,12 @@ pub(super) fn take<'a, T: Deserialize<'a>>(records: &mut &'a [u8]) -> Result<T, 
     Ok(value)
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn encode(buffer: &mut Vec<u8>, value: &impl Serialize) {
     postcard::serialize_with_flavor(value, Append(buffer)).expect("a change that postcard can hold");
 }
 
-/// Postcard's own adapters copy byte by byte or go through `io::Write`, which shows on every push.
+/// Postcard's own adapters treat long and short runs alike, which shows on every push.
 struct Append<'a>(&'a mut Vec<u8>);
 
 impl postcard::ser_flavors::Flavor for Append<'_> {
@@ -227,7 +235,12 @@ impl postcard::ser_flavors::Flavor for Append<'_> {
 
     #[inline]
     fn try_extend(&mut self, bytes: &[u8]) -> postcard::Result<()> {
-        self.0.extend_from_slice(bytes);
+        // A number's bytes were stored one by one just now, and a wider load of them would stall.
+        if bytes.len() <= 10 {
+            bytes.iter().for_each(|&byte| self.0.push(byte));
+        } else {
+            self.0.extend_from_slice(bytes);
+        }
         Ok(())
     }
 

@@ -152,6 +152,7 @@ impl Store {
         found.ok_or_else(missing::<S>)
     }
 
+    #[inline(always)]
     pub fn open<'a, S: Structure>(&'a mut self, bodies: &'a mut dyn Bodies) -> Result<Durable<'a, S>> {
         let mut structures = self.structures.0.iter_mut().enumerate();
         let (position, state) = structures

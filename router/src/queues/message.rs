@@ -53,7 +53,7 @@ pub struct Message {
 }
 
 impl Message {
-    #[inline]
+    #[inline(always)]
     pub(super) fn read(queues: &mut Open<'_>, id: Id, entry: &Entry) -> Result<Message> {
         let Entry { stored, details } = entry;
         let contents = queues.read(stored.body).map_err(|mut refusal| {

@@ -37,7 +37,7 @@ pub fn pop(context: &mut Context<'_>, name: &Name<'_>, how: Pop) -> Result<Poppe
 }
 
 /// As [`pop`], but a message that `accept` refuses stays where it is.
-#[inline]
+#[inline(always)]
 pub fn pop_if(
     context: &mut Context<'_>,
     name: &Name<'_>,
@@ -116,7 +116,7 @@ pub fn peek(context: &mut Context<'_>, name: &Name<'_>, wait: Duration) -> Resul
 }
 
 /// The agenda can lag when much comes due at once, so this deals with whatever is in the way.
-#[inline]
+#[inline(always)]
 fn front(queues: &mut Open<'_>, name: &Name<'_>) -> Popped<(Id, Entry)> {
     for _ in 0..SKIPS_PER_CALL {
         let Some(queue) = queues.get(name) else { return Popped::Empty };

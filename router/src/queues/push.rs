@@ -64,6 +64,7 @@ impl<'a> Push<'a> {
         queue?.extras().dedup.original(self.dedup?, now)
     }
 
+    #[inline(always)]
     fn details(&self, queue: Option<&Queue>, name: &Name<'_>, now: Time) -> Result<Details> {
         let expires = self.ttl.map(|ttl| now + ttl).or_else(|| queue?.settings().expiry(now));
         let state = match self.delay.map(|delay| now + delay) {
@@ -79,7 +80,7 @@ impl<'a> Push<'a> {
         Ok(Details { priority: self.priority.unwrap_or(DEFAULT_PRIORITY), state, expires, ..Details::PLAIN })
     }
 
-    #[inline]
+    #[inline(always)]
     fn decide(&self, queues: &Open<'_>, name: &Name<'_>, growth: &mut Growth) -> Result<Decision> {
         let queue = queues.get(name);
         if let Some(id) = self.original(queue, queues.now()) {
@@ -90,7 +91,7 @@ impl<'a> Push<'a> {
         Ok(Decision::Add { details, was_empty: queue.is_none_or(|queue| queue.ready() == 0) })
     }
 
-    #[inline]
+    #[inline(always)]
     fn commit(&self, queues: &mut Open<'_>, name: &Name<'_>, decision: Decision) -> Id {
         let (details, was_empty) = match decision {
             Decision::Repeats(id) => return id,
@@ -162,7 +163,7 @@ pub(super) struct Growth {
 }
 
 impl Growth {
-    #[inline]
+    #[inline(always)]
     pub fn add(
         &mut self,
         queue: Option<&Queue>,
@@ -192,7 +193,7 @@ impl Growth {
         Growth { messages: 0, ..self }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn admit(self, queues: &mut Open<'_>) -> Result<()> {
         let limit = queues.config.max_queues;
         if self.queues > 0 && queues.by_name.len() + self.queues > limit {

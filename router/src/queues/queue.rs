@@ -59,7 +59,7 @@ impl Queue {
     }
 
     /// Places a message that arrives, instead of any that has its id.
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, id: Id, entry: Entry) {
         if id <= self.highest_id {
             self.take(id);
@@ -78,7 +78,7 @@ impl Queue {
     }
 
     /// Reserves the message that [`Queue::front`] gave.
-    #[inline]
+    #[inline(always)]
     pub fn reserve(&mut self, id: Id, entry: &Entry) {
         if self.extras.as_ref().is_some_and(|it| it.detailed.ready.first().is_some_and(|it| it.0.id == id)) {
             return self.update(id, Details { state: State::Reserved, ..entry.details }, None);
@@ -87,7 +87,7 @@ impl Queue {
         self.data_bytes -= entry.stored.body.data_bytes() as u64;
     }
 
-    #[inline]
+    #[inline(always)]
     fn place(&mut self, id: Id, entry: Entry) {
         self.count(&entry, u64::wrapping_add);
         if self.is_plain(id, &entry.details) {
@@ -151,7 +151,7 @@ impl Queue {
     }
 
     /// The next message to deliver.
-    #[inline]
+    #[inline(always)]
     pub fn front(&self) -> Option<(Id, Entry)> {
         let Detailed { ready, entries, .. } = self.detailed();
         let plain = self.last_reserved.map_or_else(|| self.plain.first(), |id| self.plain.after(&id));

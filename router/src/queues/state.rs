@@ -47,7 +47,7 @@ impl Queues {
         Queues { config, ..Queues::default() }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn get(&self, name: &Name<'_>) -> Option<&Queue> {
         self.by_name.get(name).map(|queue| &**queue)
     }
@@ -62,7 +62,7 @@ impl Queues {
     }
 
     /// Alters a queue, if it exists, keeping the totals and the agenda right.
-    #[inline]
+    #[inline(always)]
     pub(super) fn edit<T>(&mut self, name: &Name<'_>, edit: impl FnOnce(&mut Queue) -> T) -> Option<T> {
         let queue = unshared(self.by_name.get_mut(name)?);
         self.footprint -= queue.footprint(name.len());
@@ -83,14 +83,14 @@ impl Queues {
     }
 
     /// Stored data does not tell reserved from ready, so this needs no record and changes no total.
-    #[inline]
+    #[inline(always)]
     pub(super) fn reserve(&mut self, name: &Name<'_>, id: Id, entry: &Entry) {
         let Some(queue) = self.by_name.get_mut(name).map(unshared) else { return };
         queue.reserve(id, entry);
         queue.used_at = self.turn_time;
     }
 
-    #[inline]
+    #[inline(always)]
     fn edit_or_create(&mut self, name: &Name<'_>, mut edit: impl FnMut(&mut Queue)) {
         if self.edit(name, &mut edit).is_none() {
             let queue = Queue::default();
@@ -111,7 +111,7 @@ impl Queues {
         self.agenda.insert(booking, ());
     }
 
-    #[inline]
+    #[inline(always)]
     fn put(&mut self, name: &Name<'_>, id: Id, entry: Entry) {
         self.last_id = self.last_id.max(id);
         self.note_lease(&entry.details);
