@@ -34,6 +34,15 @@ impl Context<'_> {
         &mut self.peer.output
     }
 
+    /// Adds to the output by taking over a large buffer, which is quicker than filling new memory.
+    pub(crate) fn output_whole(&mut self, mut bytes: Vec<u8>) {
+        if bytes.len() <= self.peer.output.capacity() {
+            return self.peer.output.extend_from_slice(&bytes);
+        }
+        bytes.splice(..0, self.peer.output.iter().copied());
+        self.peer.output = bytes;
+    }
+
     pub fn connection(&self) -> ConnectionId {
         self.peer.id
     }
@@ -250,9 +259,15 @@ impl Context<'_> {
         &mut self.peer.request.progress
     }
 
-    /// As [`Context::progress`], for notes of any size.
-    pub fn notes(&mut self) -> &mut Option<Box<dyn Any>> {
-        &mut self.peer.request.notes
+    /// As [`Context::progress`], for notes of any size. They are dropped when the request or the connection ends.
+    pub fn keep_notes(&mut self, notes: impl Any) {
+        self.peer.request.notes = Some(Box::new(notes));
+    }
+
+    /// What the last call kept, or blank notes.
+    pub fn take_notes<T: Any + Default>(&mut self) -> T {
+        let kept = self.peer.request.notes.take().and_then(|notes| notes.downcast().ok());
+        kept.map_or_else(T::default, |notes| *notes)
     }
 }
 

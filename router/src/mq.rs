@@ -155,7 +155,10 @@ impl Mq {
     fn queues(&mut self, statement: &mut Statement<'_>, context: &mut Context<'_>) -> Result<Outcome> {
         statement.end()?;
         match queues::list_names(context)? {
-            ControlFlow::Break(names) => reply(context, &names),
+            ControlFlow::Break(names) => {
+                context.output_whole(names);
+                reply(context, b"")
+            }
             ControlFlow::Continue(step) => Ok(Outcome::Pending(step)),
         }
     }

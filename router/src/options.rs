@@ -30,6 +30,9 @@ impl<'a> IntoIterator for Options<'a> {
 }
 
 impl<'a> Options<'a> {
+    /// More than any request knows, so a reader can stop there and still have the request refused.
+    pub(crate) const MOST: usize = 32;
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

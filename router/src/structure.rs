@@ -138,6 +138,13 @@ impl<S: Structure> Durable<'_, S> {
         self.ledger.room.claim(disk_bytes, memory_bytes)
     }
 
+    /// Keeps what was admitted in an earlier turn from being admitted again in this one.
+    pub(crate) fn withhold(&mut self, disk_bytes: u64, memory_bytes: u64) {
+        let room = &mut self.ledger.room;
+        room.disk_bytes = room.disk_bytes.saturating_sub(disk_bytes);
+        room.memory_bytes = room.memory_bytes.saturating_sub(memory_bytes);
+    }
+
     /// Asks to make the state a little larger on the way to freeing space, which a full disk allows while its
     /// reserve lasts.
     pub fn admit_from_reserve(&self) -> Result<()> {
@@ -156,8 +163,24 @@ impl<S: Structure> Durable<'_, S> {
     /// If `label` is longer than [`Body::MAX_LABEL_BYTES`].
     #[inline(always)]
     pub fn commit_with(&mut self, change: S::Change<'_>, label: &[u8], data: &[u8]) {
-        let body = self.ledger.batch.change_with_body(S::NAME, self.position, &change, label, data);
-        self.state.apply(change, Some(body));
+        self.commit_sharing(change, &mut None, label, data);
+    }
+
+    /// As [`Durable::commit_with`], for several changes with one body. Only the first stores it, in `shared`.
+    #[inline(always)]
+    pub(crate) fn commit_sharing(
+        &mut self,
+        change: S::Change<'_>,
+        shared: &mut Option<Body>,
+        label: &[u8],
+        data: &[u8],
+    ) {
+        let batch = &mut self.ledger.batch;
+        match *shared {
+            None => *shared = Some(batch.change_with_body(S::NAME, self.position, &change, label, data)),
+            Some(body) => batch.change_with_address(S::NAME, self.position, &change, body),
+        }
+        self.state.apply(change, *shared);
     }
 
     #[inline(always)]

@@ -199,7 +199,9 @@ impl<H, S: Socket> Connection<H, S> {
             spares.give(std::mem::take(&mut self.peer.output));
             self.output_start = self.sent;
         } else if done >= self.unsent() {
-            (self.peer.output, self.output_start) = (self.peer.output[done..].to_vec(), self.sent);
+            self.peer.output.drain(..done);
+            self.peer.output.shrink_to_fit();
+            self.output_start = self.sent;
         }
     }
 

@@ -11,7 +11,7 @@ pub const READ_BYTES: usize = 128 << 10;
 const SMALL_READ_BYTES: usize = 8 << 10;
 /// One connection's budget for a turn.
 const STEPS_PER_TURN: usize = 512;
-const BYTES_PER_TURN: usize = 1 << 20;
+const BYTES_PER_TURN: usize = 256 << 10;
 /// Past this the rest wait for the next turn, so that the disk and the clients need not wait for them.
 const STEPS_FOR_ALL: usize = 2048;
 /// A handler is not called while this much of its output is unsent.
@@ -179,6 +179,7 @@ impl<H: Handler, S: Socket> Engine<H, S> {
         let connection = &mut self.connections[slot];
         connection.input = Input::default();
         connection.handler.closed(&mut self.store.context(&mut self.journal.bodies, &mut connection.peer));
+        connection.peer.request = Request::default();
     }
 
     #[inline]

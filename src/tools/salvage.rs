@@ -1,7 +1,7 @@
 //! Rebuilding the state from whatever is left of a directory that recovery refuses.
 
 use std::cmp::Reverse;
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
 
@@ -93,10 +93,15 @@ impl Salvager<'_, '_> {
             self.losses = 0;
             return Ok(logged);
         } else {
-            let (mut held, mut added) = (HashSet::new(), 0);
-            state.for_each_record(|record| held.extend(record.body.map(|body| body.address())));
+            // A body that was posted to several queues is held once for each.
+            let (mut lacking, mut added) = (HashMap::<u64, i64>::new(), 0);
+            for (holder, change) in [(&logged, 1), (&state, -1)] {
+                holder.for_each_record(|record| {
+                    record.body.inspect(|body| *lacking.entry(body.address()).or_default() += change);
+                });
+            }
             logged.for_each_record(|record| {
-                if record.body.is_some_and(|body| !held.contains(&body.address())) {
+                if record.body.is_some_and(|body| lacking[&body.address()] > 0) {
                     state.apply(record);
                     added += 1;
                 }

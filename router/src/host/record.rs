@@ -69,6 +69,17 @@ impl Batch {
         body
     }
 
+    pub(crate) fn change_with_address(
+        &mut self,
+        structure: &str,
+        position: usize,
+        change: &impl Serialize,
+        body: Body,
+    ) {
+        self.begin(structure, position, CHANGE_WITH_ADDRESS);
+        encode(&mut self.records, &(reference(body), change));
+    }
+
     fn begin(&mut self, structure: &str, position: usize, tag: u8) {
         if self.structure.replace(position) != Some(position) {
             encode(&mut self.records, &(STRUCTURE, structure));
@@ -112,6 +123,10 @@ fn split(body: Body, mut stored: Bytes) -> Contents {
     Contents { label: stored.split_to(body.label_bytes().into()), data: stored }
 }
 
+fn reference(body: Body) -> (u8, u32, u64) {
+    (body.label_bytes(), body.data_bytes() as u32, body.address())
+}
+
 /// Seeded with the address, so that sound bytes from the wrong place do not pass.
 fn checksum(body: Body, label: &[u8], data: &[u8]) -> [u8; Body::CHECKSUM_BYTES] {
     (xxh3_64_with_seed(data, xxh3_64_with_seed(label, body.address())) as u32).to_le_bytes()
@@ -131,10 +146,7 @@ impl SnapshotRecords {
         }
         match body {
             None => self.records.push(CHANGE),
-            Some(body) => encode(
-                &mut self.records,
-                &(CHANGE_WITH_ADDRESS, body.label_bytes(), body.data_bytes() as u32, body.address()),
-            ),
+            Some(body) => encode(&mut self.records, &(CHANGE_WITH_ADDRESS, reference(body))),
         }
         self.records.extend_from_slice(change);
     }

@@ -6,16 +6,19 @@ use std::time::Duration;
 use serde_json::json;
 use serde_json::value::RawValue;
 
-use super::json::{Members, compact, without_bom};
+use super::json::{self, compact, without_bom};
 use super::queue::{deliver, how_to_pop};
 use super::reply::JSON;
 use super::{Outcome, Request, malformed};
-use crate::queues::{self, DEFAULT_PRIORITY, Item, Priority};
+use crate::queues::{self, DEFAULT_PRIORITY, Items, Priority};
 use crate::units::quoted;
 use crate::{Code, Context, Name, Refusal, Result};
 
 const WRONG_JSON: Code = Code("WRONG_JSON");
-const FIELDS: [&str; 4] = ["key", "priority", "prority", "value"];
+/// Giving a key its one spelling takes up to 3 ms at this size.
+const MAX_KEY_BYTES: usize = 64 << 10;
+/// Up to about a millisecond of work.
+const ARRAY_BYTES_PER_CALL: usize = 32 << 10;
 const RESERVED: &[&str] = &[
     "",
     "queue",
@@ -40,18 +43,18 @@ pub fn is_reserved(name: &[u8]) -> bool {
 
 pub fn post(request: &mut Request<'_>, context: &mut Context<'_>) -> Outcome {
     request.options.finish("no options")?;
-    let items = match items(request.body()?) {
+    let body = without_bom(request.body()?);
+    match queues::post_items(context, &targets(request)?, |items, cursor| read(body, items, cursor)) {
+        Ok(None) => request.reply.success(context),
         // nmpriq's clients know this message, so the cause goes beside it.
         Err(Refusal { code: WRONG_JSON, message: cause }) => {
             let detail =
                 format!(r#"{cause:.200}; an item is {{"key":...}}, and any other body goes to /queue/NAME"#);
             let reply = json!({"message": "Wrong JSON", "detail": detail}).to_string();
-            return request.reply.send(context, "400 Bad Request", JSON, reply.as_bytes());
+            request.reply.send(context, "400 Bad Request", JSON, reply.as_bytes())
         }
-        items => items?,
-    };
-    queues::post_items(context, &targets(request)?, &items)?;
-    request.reply.success(context)
+        unfinished => unfinished,
+    }
 }
 
 pub fn pop(request: &mut Request<'_>, context: &mut Context<'_>) -> Outcome {
@@ -71,32 +74,71 @@ fn targets(request: &Request<'_>) -> Result<Vec<Name<'static>>> {
     request.segment(0).split(|&byte| byte == b',').map(|name| Ok(Name::new(name)?.owned())).collect()
 }
 
-fn parse<'a, T: serde::Deserialize<'a>>(json: &'a (impl AsRef<[u8]> + ?Sized)) -> Result<T> {
-    serde_json::from_slice(json.as_ref()).map_err(wrong_json)
+fn parse<'a, T: serde::Deserialize<'a>>(json: &'a str) -> Result<T> {
+    serde_json::from_str(json).map_err(wrong_json)
 }
 
-fn items(body: &[u8]) -> Result<Vec<Item>> {
-    let json = compact(parse(without_bom(body))?, 0)?;
-    let objects = if json.starts_with('[') { parse(&*json)? } else { vec![parse(&*json)?] };
-    objects.iter().zip(1..).map(|(members, position)| item(members, position)).collect()
-}
-
-fn item(members: &Members<'_>, position: usize) -> Result<Item> {
-    let key = members.get("key").ok_or_else(|| malformed(format!("item {position} has no key")))?;
-    if let Some(unknown) = members.keys().find(|name| !FIELDS.contains(&name.as_str())) {
-        let fault = format!("item {position} has the unknown field {}", quoted(unknown));
-        return Err(malformed(fault + "; it takes key, priority and value, and your own data goes in value"));
+/// Adds the items from `cursor` on, and says whether it has reached the end of the body.
+fn read(body: &[u8], items: &mut Items, cursor: &mut usize) -> Result<bool> {
+    let Some(array) = body.trim_ascii_start().strip_prefix(b"[") else {
+        return add(body, 1, items).map(|()| true);
+    };
+    if array.trim_ascii() == b"]" {
+        return Ok(true);
     }
-    let priority = match members.get("priority").or_else(|| members.get("prority")) {
+    let pause_at = *cursor + ARRAY_BYTES_PER_CALL;
+    while *cursor < pause_at {
+        let position = items.count() + 1;
+        let in_item = |fault| wrong_json(format!("in item {position}: {fault}"));
+        let (item, rest) = first_value(&array[*cursor..]).map_err(|it| in_item(it.message))?;
+        add(item.as_bytes(), 2, items)
+            .map_err(|it| if it.code == WRONG_JSON { in_item(it.message) } else { it })?;
+        match rest.trim_ascii_start() {
+            [b',', rest @ ..] => *cursor = array.len() - rest.len(),
+            [b']', rest @ ..] if rest.trim_ascii().is_empty() => return Ok(true),
+            _ => return Err(wrong_json(format!("item {position} is followed by neither , nor a last ]"))),
+        }
+    }
+    Ok(false)
+}
+
+/// `depth` is how many arrays and objects lie around the item's fields.
+fn add(object: &[u8], depth: usize, items: &mut Items) -> Result<()> {
+    let (mut key, mut priority, mut misspelt, mut value, mut unknown) = (None, None, None, None, None);
+    json::members(object, wrong_json, |name, field| {
+        match &*name {
+            "key" => key = Some(field),
+            "priority" => priority = Some(field),
+            "prority" => misspelt = Some(field),
+            "value" => value = Some(field),
+            _ => _ = unknown.get_or_insert(name),
+        }
+        Ok(())
+    })?;
+    let position = items.count() + 1;
+    let key = compact(key.ok_or_else(|| malformed(format!("item {position} has no key")))?, depth)?;
+    if let Some(unknown) = unknown {
+        let fault = format!("item {position} has the unknown field {}", quoted(&*unknown));
+        return Err(malformed(fault + "; it takes key, priority and value, and your own data goes in value"));
+    } else if key.len() > MAX_KEY_BYTES {
+        let fault = format!("the key of item {position} is over 64 KiB; your own data goes in value");
+        return Err(Code::TOO_LARGE.because(fault));
+    }
+    let priority = match priority.or(misspelt) {
         None => DEFAULT_PRIORITY,
         Some(number) => parse(number.get())
             .map_err(|_| malformed(format!("the priority of item {position} is not a finite number")))?,
     };
-    Ok(Item {
-        key: canonical(&mut key.get())?,
-        priority,
-        value: members.get("value").map(|value| value.get().into()),
-    })
+    let value = value.map(|value| compact(value, depth)).transpose()?;
+    items.add(&canonical(&mut &*key)?, priority, value.as_deref());
+    Ok(())
+}
+
+/// The text of the first value in `json`, and what follows it.
+fn first_value(json: &[u8]) -> Result<(&str, &[u8])> {
+    let mut values = serde_json::Deserializer::from_slice(json).into_iter::<&RawValue>();
+    let first = values.next().ok_or_else(|| wrong_json("a value is missing"))?.map_err(wrong_json)?;
+    Ok((first.get(), &json[values.byte_offset()..]))
 }
 
 /// One spelling for equal keys: sorted members, plain escapes, `1` for `1.0`. Integers keep every digit.
@@ -125,8 +167,7 @@ fn canonical(json: &mut &str) -> Result<String> {
 }
 
 fn canonical_scalar(json: &mut &str) -> Result<String> {
-    let first = serde_json::Deserializer::from_str(json).into_iter::<&RawValue>().next();
-    let text = first.ok_or_else(|| wrong_json("a value is missing"))?.map_err(wrong_json)?.get();
+    let (text, _) = first_value(json.as_bytes())?;
     *json = &json[text.len()..];
     Ok(match text.as_bytes()[0] {
         b'"' if text.contains('\\') => serde_json::Value::String(parse(text)?).to_string(),

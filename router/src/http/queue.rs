@@ -1,7 +1,5 @@
 //! The routes under `/queue`.
 
-use std::borrow::Cow;
-use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 use std::time::Duration;
 
@@ -10,7 +8,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::head::unsigned;
-use super::json::without_bom;
+use super::json::{self, without_bom};
 use super::reply::{JSON, NOT_FOUND, OK, Reply, TEXT, header, number_header};
 use super::request::{decoded_name, segments};
 use super::{Outcome, Request, malformed};
@@ -96,7 +94,7 @@ pub fn pop(request: &mut Request<'_>, context: &mut Context<'_>) -> Outcome {
         let batch = serde_json::to_string(&Batch { messages }).expect("messages fit JSON");
         return match callback {
             Some(callback) => script(reply, &callback, &batch, context),
-            None => reply.send(context, OK, JSON, batch.as_bytes()),
+            None => reply.send_whole(context, JSON, batch.into()),
         };
     }
     if max.is_some() || (callback.is_some() && how.lease.is_some()) {
@@ -148,14 +146,16 @@ fn callback(text: &str) -> Result<String, String> {
 
 fn script(reply: Reply<'_>, callback: &str, argument: &str, context: &mut Context<'_>) -> Outcome {
     // Escapes keep the text whole in a page of any encoding.
-    let mut script = format!("{callback}(");
+    let mut script = format!("{callback}(").into_bytes();
     for unit in argument.encode_utf16() {
+        let digit = |place: u16| b"0123456789abcdef"[usize::from(unit >> (4 * place) & 15)];
         match u8::try_from(unit) {
-            Ok(byte) if byte.is_ascii() => script.push(byte.into()),
-            _ => script += &format!("\\u{unit:04x}"),
+            Ok(byte) if byte.is_ascii() => script.push(byte),
+            _ => script.extend_from_slice(&[b'\\', b'u', digit(3), digit(2), digit(1), digit(0)]),
         }
     }
-    reply.send(context, OK, b"application/javascript", (script + ");").as_bytes())
+    script.extend_from_slice(b");");
+    reply.send_whole(context, b"application/javascript", script)
 }
 
 pub fn done(request: &mut Request<'_>, context: &mut Context<'_>) -> Outcome {
@@ -206,16 +206,21 @@ pub fn settings(request: &mut Request<'_>, context: &mut Context<'_>) -> Outcome
 pub fn configure(request: &mut Request<'_>, context: &mut Context<'_>) -> Outcome {
     if request.options.is_empty() || !request.body.is_empty() {
         request.options.finish("settings in the query or in the body, not both")?;
-        let members: BTreeMap<String, Value> = serde_json::from_slice(without_bom(request.body()?))
-            .map_err(|fault| malformed(format!("the settings must be a JSON object: {fault}")))?;
-        let text = |value| match value {
-            Value::Null => "none".into(),
-            Value::String(text) => text,
-            other => other.to_string(),
-        };
-        let bytes = |text: String| Cow::Owned(text.into_bytes());
-        request.options =
-            members.into_iter().map(|(name, value)| (bytes(name), bytes(text(value)))).collect();
+        let (body, mut settings) = (without_bom(request.body()?), Vec::new());
+        let bad = |fault| malformed(format!("the settings must be a JSON object: {fault}"));
+        json::members(body, bad, |name, value| {
+            if settings.len() == Options::MOST || value.get().starts_with(['[', '{']) {
+                return Err(malformed("the settings are a few numbers, strings or nulls"));
+            }
+            let text = match serde_json::from_str(value.get()).map_err(bad)? {
+                Value::Null => "none".into(),
+                Value::String(text) => text,
+                other => other.to_string(),
+            };
+            settings.push((name.as_bytes().to_vec().into(), text.into_bytes().into()));
+            Ok(())
+        })?;
+        request.options = settings.into_iter().collect();
     }
     queues::configure(context, &Name::new(&request.segment(1))?, &mut request.options)?;
     settings(request, context)
@@ -252,7 +257,7 @@ pub fn delete(request: &mut Request<'_>, context: &mut Context<'_>) -> Outcome {
 pub fn names(request: &mut Request<'_>, context: &mut Context<'_>) -> Outcome {
     request.options.finish("no options")?;
     match queues::list_names(context)? {
-        ControlFlow::Break(names) => request.reply.send(context, OK, JSON, &names),
+        ControlFlow::Break(names) => request.reply.send_whole(context, JSON, names),
         ControlFlow::Continue(step) => Ok(Some(step)),
     }
 }

@@ -89,8 +89,17 @@ impl<'a> Reply<'a> {
         Ok(None)
     }
 
+    /// As [`Reply::send`] with `OK`, for a body that may be megabytes long.
+    pub fn send_whole(&self, context: &mut Context<'_>, content_type: &[u8], body: Vec<u8>) -> Outcome {
+        self.begin(context.output(), OK);
+        if self.end_head(context.output(), content_type, body.len()) {
+            context.output_whole(body);
+        }
+        Ok(None)
+    }
+
     pub fn json(&self, context: &mut Context<'_>, value: &impl Serialize) -> Outcome {
-        self.send(context, OK, JSON, &serde_json::to_vec(value).expect("replies have string keys"))
+        self.send_whole(context, JSON, serde_json::to_vec(value).expect("replies have string keys"))
     }
 
     pub fn success(&self, context: &mut Context<'_>) -> Outcome {

@@ -4,19 +4,28 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use serde::Serialize;
+use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
-use super::json::{self, Members};
+use super::json;
 use super::malformed;
 use super::request::pairs;
 use crate::units::quoted;
-use crate::{Options, Result};
+use crate::{Code, Options, Result};
+
+/// A few milliseconds of work.
+const MAX_VALUES: usize = 10_000;
 
 type Bytes<'a> = Cow<'a, [u8]>;
 type Text<'a> = Cow<'a, str>;
 
 #[derive(Default, Serialize)]
-pub struct Values<'a>(BTreeMap<Text<'a>, Vec<Text<'a>>>);
+#[serde(transparent)]
+pub struct Values<'a> {
+    lists: BTreeMap<Text<'a>, Vec<Text<'a>>>,
+    #[serde(skip)]
+    count: usize,
+}
 
 impl<'a> Values<'a> {
     /// The body's shape says what it is, since small clients send any Content-Type or none.
@@ -36,8 +45,9 @@ impl<'a> Values<'a> {
             _ if body.contains(&0) => {
                 return Err(malformed("the body holds a NUL; send a form or JSON in UTF-8"));
             }
-            _ if serde_json::from_slice::<Vec<&RawValue>>(body).is_ok()
-                || (is_typed(b"application/json") && serde_json::from_slice::<&RawValue>(body).is_ok()) =>
+            Some(first)
+                if (*first == b'[' || is_typed(b"application/json"))
+                    && serde_json::from_slice::<IgnoredAny>(body).is_ok() =>
             {
                 return Err(malformed(r#"a JSON body must be an object, such as {"a":1}"#));
             }
@@ -48,24 +58,36 @@ impl<'a> Values<'a> {
     }
 
     fn add_object(&mut self, body: &'a [u8]) -> Result<()> {
-        let members: Members<'a> = serde_json::from_slice(body).map_err(not_json)?;
-        for (name, value) in members {
-            let list = if value.get().starts_with('[') {
-                let elements: Vec<&RawValue> = serde_json::from_str(value.get()).map_err(not_json)?;
-                elements.into_iter().map(|element| json_text(element, 2)).collect::<Result<_>>()?
+        json::members(body, not_json, |name, value| {
+            let mut list = Vec::new();
+            if value.get().starts_with('[') {
+                json::elements(value, |element| self.admit(json_text(element, 2)?).map(|it| list.push(it)))?;
             } else {
-                vec![json_text(value, 1)?]
-            };
-            self.0.insert(name.into(), list);
-        }
-        Ok(())
+                list.push(self.admit(json_text(value, 1)?)?);
+            }
+            // A name with an empty list is as much work as any.
+            let name = if list.is_empty() { self.admit(name)? } else { name };
+            self.lists.insert(name, list);
+            Ok(())
+        })
     }
 
     fn add_pairs(&mut self, pairs: impl IntoIterator<Item = (Bytes<'a>, Bytes<'a>)>) -> Result<()> {
         for (name, value) in pairs {
-            self.0.entry(utf8(name)?).or_default().push(utf8(value)?);
+            let value = self.admit(utf8(value)?)?;
+            self.lists.entry(utf8(name)?).or_default().push(value);
         }
         Ok(())
+    }
+
+    fn admit(&mut self, value: Text<'a>) -> Result<Text<'a>> {
+        self.count += 1;
+        if self.count > MAX_VALUES {
+            let fault =
+                format!("a post has at most {MAX_VALUES} values; send fewer, or put them in one string");
+            return Err(Code::TOO_LARGE.because(fault));
+        }
+        Ok(value)
     }
 }
 

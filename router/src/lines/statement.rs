@@ -66,7 +66,8 @@ impl<'a> Statement<'a> {
                 Err(Code::BAD_OPTION.because(format!("{} is not name=value: {}", quoted(word), self.usage)))
             }
         };
-        let mut options = words(std::mem::take(&mut self.rest)).map(pair).collect::<Result<Options<'a>>>()?;
+        let words = words(std::mem::take(&mut self.rest)).take(Options::MOST);
+        let mut options = words.map(pair).collect::<Result<Options<'a>>>()?;
         let value = read(&mut options)?;
         options.finish(self.usage)?;
         Ok(value)

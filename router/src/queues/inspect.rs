@@ -54,8 +54,7 @@ struct Listing {
 
 /// The queues that the connection may read, sorted, as a JSON array. Until it is whole, the step to return.
 pub fn list_names(context: &mut Context<'_>) -> Result<ControlFlow<Vec<u8>, Step>> {
-    let begun = context.notes().take().and_then(|notes| notes.downcast().ok());
-    let Listing { mut json, next } = *begun.unwrap_or_default();
+    let Listing { mut json, next } = context.take_notes();
     let next = {
         let (queues, allowed) = context.browse::<Queues>(Right::Read)?;
         let mut names = queues.alphabetical.iter_from(&next).map(|(name, ())| name);
@@ -66,7 +65,7 @@ pub fn list_names(context: &mut Context<'_>) -> Result<ControlFlow<Vec<u8>, Step
         names.next().cloned()
     };
     if let Some(next) = next {
-        *context.notes() = Some(Box::new(Listing { json, next }));
+        context.keep_notes(Listing { json, next });
         return Ok(ControlFlow::Continue(Step::Yield));
     }
     json.extend_from_slice(if json.is_empty() { b"[]" } else { b"]" });

@@ -2,87 +2,82 @@
 //!
 //! An item's body is its key, then a newline and its value if it has one, both as JSON.
 
-use std::collections::BTreeMap;
+use std::ops::Range;
 
 use bytes::Bytes;
 
 use super::change::{Change, Details, Digest, ItemKey, digest};
-use super::push::{Growth, open_all, seconds};
+use super::push::seconds;
 use super::queue::Queue;
-use super::{Id, Open, Priority, key};
-use crate::units::quoted;
-use crate::{Code, Context, Name, Result};
+use super::{Id, Open, Priority};
+use crate::{Body, Name};
 
-/// The most that an item logs beside its body, new or not. It also bounds the work of a post to several queues.
-const ITEM_RECORD_BYTES: usize = Name::MAX_BYTES + 128;
+/// The items of one post.
+#[derive(Debug, Default)]
+pub struct Items {
+    /// Each with where its body lies.
+    items: Vec<(ItemKey, f64, Range<usize>)>,
+    bodies: Vec<u8>,
+}
 
-#[derive(Clone, Debug)]
-pub struct Item {
-    /// JSON on one line. Two keys are the same if their text is, so give it in one canonical form.
-    pub key: String,
+pub(super) struct Item<'a> {
+    pub key: ItemKey,
     pub priority: f64,
-    /// JSON on one line.
-    pub value: Option<String>,
+    body: &'a [u8],
 }
 
-/// Posts every item to every queue, or nothing at all.
-pub fn post_items(context: &mut Context<'_>, names: &[Name<'_>], items: &[Item]) -> Result<()> {
-    let bodies: Vec<_> = items.iter().map(|item| (digest(item.key.as_bytes()), item, body(item))).collect();
-    let bytes: usize = bodies.iter().map(|(_, _, body)| body.len() + ITEM_RECORD_BYTES).sum();
-    let (queues, names) = &mut open_all(context, names, bytes)?;
-    if items.is_empty() {
-        return Ok(());
+impl Items {
+    /// `key` and `value` are JSON on one line. Two keys are the same if their text is, so give one spelling.
+    pub fn add(&mut self, key: &str, priority: f64, value: Option<&str>) {
+        let start = self.bodies.len();
+        let parts = [key, value.map_or("", |_| "\n"), value.unwrap_or_default()];
+        self.bodies.reserve(parts.iter().map(|part| part.len()).sum());
+        parts.iter().for_each(|part| self.bodies.extend_from_slice(part.as_bytes()));
+        let key = ItemKey { key: digest(key.as_bytes()), has_value: value.is_some() };
+        self.items.push((key, priority, start..self.bodies.len()));
     }
-    let mut growth = Growth::default();
-    for name in names.iter() {
-        let queue = queues.get(name);
-        growth.add(queue, name, count_new(queue, &bodies)?, bytes)?;
+
+    pub fn count(&self) -> usize {
+        self.items.len()
     }
-    growth.admit(queues)?;
-    for name in names.iter() {
-        bodies.iter().for_each(|(key, item, body)| post(queues, name, *key, item, body.as_bytes()));
-        queues.wake(key(name));
+
+    pub(super) fn body_bytes(&self) -> usize {
+        self.bodies.len()
     }
-    Ok(())
+
+    pub(super) fn get(&self, position: usize) -> Item<'_> {
+        let (key, priority, ref body) = self.items[position];
+        Item { key, priority, body: &self.bodies[body.clone()] }
+    }
 }
 
-/// How many of the items would be new, having checked every sum that posting them would make.
-fn count_new(queue: Option<&Queue>, items: &[(Digest, &Item, String)]) -> Result<usize> {
-    let (mut sums, mut new) = (BTreeMap::new(), 0);
-    for (key, item, _) in items {
-        let sum = sums.entry(key).or_insert_with(|| {
-            let queued = queue.and_then(|queue| find(queue, *key));
-            new += usize::from(queued.is_none());
-            queued.map_or(0.0, |(_, details)| details.priority)
-        });
-        *sum += item.priority;
-        if !sum.is_finite() {
-            let fault = format!("the priority of {} would not be a finite number", quoted(&item.key));
-            return Err(Code::BAD_OPTION.because(fault));
-        }
+impl Item<'_> {
+    pub fn key_text(&self) -> &[u8] {
+        split(self.body).0
     }
-    Ok(new)
+
+    /// Adds the item to a queue, or to the ready one there that has its key.
+    pub fn post(&self, queues: &mut Open<'_>, name: &Name<'_>, shared: &mut Option<Body>) {
+        let (queue, now) = (queues.get(name), queues.now());
+        let expires = queue.and_then(|queue| queue.settings().expiry(now));
+        let posted = Details { priority: self.priority, expires, item: Some(self.key), ..Details::PLAIN };
+        let change = match queue.and_then(|queue| find(queue, self.key.key)) {
+            None => Change::arrival(name, queues.last_id + 1, seconds(now), posted),
+            Some((id, queued)) => {
+                let update = Change::Update { queue: name.borrowed(), id, details: combined(queued, posted) };
+                if !self.key.has_value {
+                    return queues.commit(update);
+                }
+                update
+            }
+        };
+        queues.commit_sharing(change, shared, b"", self.body);
+    }
 }
 
-fn find(queue: &Queue, key: Digest) -> Option<(Id, Details)> {
+pub(super) fn find(queue: &Queue, key: Digest) -> Option<(Id, Details)> {
     let id = queue.detailed().items_with(key).next()?;
     Some((id, queue.get(id)?.details))
-}
-
-fn post(queues: &mut Open<'_>, name: &Name<'_>, key: Digest, item: &Item, body: &[u8]) {
-    let (queue, now) = (queues.get(name), queues.now());
-    let expires = queue.and_then(|queue| queue.settings().expiry(now));
-    let posted = ItemKey { key, has_value: item.value.is_some() };
-    let posted = Details { priority: item.priority, expires, item: Some(posted), ..Details::PLAIN };
-    match queue.and_then(|queue| find(queue, key)) {
-        None => {
-            queues.commit_with(Change::arrival(name, queues.last_id + 1, seconds(now), posted), b"", body)
-        }
-        Some((id, queued)) => {
-            let change = Change::Update { queue: name.borrowed(), id, details: combined(queued, posted) };
-            if item.value.is_some() { queues.commit_with(change, b"", body) } else { queues.commit(change) }
-        }
-    }
 }
 
 /// Merges one pair of ready items that share a key, as when a delivery has come back. False if there is none.
@@ -108,18 +103,19 @@ fn combined(older: Details, newer: Details) -> Details {
     }
 }
 
-fn body(item: &Item) -> String {
-    item.value.as_ref().map_or_else(|| item.key.clone(), |value| [&item.key, "\n", value].concat())
+/// A body's key and value.
+fn split(body: &[u8]) -> (&[u8], Option<&[u8]>) {
+    memchr::memchr(b'\n', body).map_or((body, None), |newline| (&body[..newline], Some(&body[newline + 1..])))
 }
 
 pub(super) fn to_json(body: &[u8], priority: Priority) -> Bytes {
-    let (key, value) = body.split_at(memchr::memchr(b'\n', body).unwrap_or(body.len()));
+    let (key, value) = split(body);
     let mut json = Vec::with_capacity(body.len() + 64);
     json.extend_from_slice(b"{\"key\":");
     json.extend_from_slice(key);
     json.extend_from_slice(b",\"priority\":");
     priority.write(&mut json);
-    if let Some(value) = value.get(1..) {
+    if let Some(value) = value {
         json.extend_from_slice(b",\"value\":");
         json.extend_from_slice(value);
     }

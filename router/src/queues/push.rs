@@ -13,7 +13,7 @@ use crate::{Body, Code, Context, Name, Options, Result, Time};
 const DEDUP_WINDOW: Duration = Duration::from_secs(300);
 /// A record's share of the log and of a snapshot, beside its body and the queue's name.
 const RECORD_BYTES: usize = 64;
-/// Bounds what a request for several queues makes the server hold and write in one go.
+/// The queues share one body in the log, but a dump has a copy for each.
 const MAX_FAN_OUT_BYTES: usize = 64 << 20;
 
 /// A message to add.
@@ -92,13 +92,24 @@ impl<'a> Push<'a> {
     }
 
     #[inline(always)]
-    fn commit(&self, queues: &mut Open<'_>, name: &Name<'_>, decision: Decision) -> Id {
+    fn commit(
+        &self,
+        queues: &mut Open<'_>,
+        name: &Name<'_>,
+        decision: Decision,
+        body: &mut Option<Body>,
+    ) -> Id {
         let (details, was_empty) = match decision {
             Decision::Repeats(id) => return id,
             Decision::Add { details, was_empty } => (details, was_empty),
         };
         let (id, now) = (queues.last_id + 1, queues.now());
-        queues.commit_with(Change::arrival(name, id, seconds(now), details), &self.content_type, self.body);
+        queues.commit_sharing(
+            Change::arrival(name, id, seconds(now), details),
+            body,
+            &self.content_type,
+            self.body,
+        );
         if let Some(key) = self.dedup {
             queues.commit(Change::Remember { queue: name.borrowed(), key, id, until: now + DEDUP_WINDOW });
         }
@@ -122,36 +133,41 @@ pub fn push(context: &mut Context<'_>, name: &Name<'_>, message: &Push<'_>) -> R
     let mut growth = Growth::default();
     let decision = message.decide(queues, name, &mut growth)?;
     growth.admit(queues)?;
-    Ok(message.commit(queues, name, decision))
+    Ok(message.commit(queues, name, decision, &mut None))
 }
 
 /// Pushes to every queue or to none, and gives the id in each. A name that is repeated counts once.
 pub fn push_all(context: &mut Context<'_>, names: &[Name<'_>], message: &Push<'_>) -> Result<Vec<Id>> {
     message.check(context)?;
-    let (queues, names) = &mut open_all(context, names, message.body.len())?;
+    let (queues, names) = &mut open_all(context, names)?;
+    check_fan_out(names.len(), message.body.len())?;
     let mut growth = Growth::default();
     let decisions =
         names.iter().map(|name| message.decide(queues, name, &mut growth)).collect::<Result<Vec<_>>>()?;
     growth.admit(queues)?;
-    Ok(names.iter().zip(decisions).map(|(name, decision)| message.commit(queues, name, decision)).collect())
+    let (decided, body) = (names.iter().zip(decisions), &mut None);
+    Ok(decided.map(|(name, decision)| message.commit(queues, name, decision, body)).collect())
 }
 
-/// Opens the queues to add `bytes_each` to each, and gives their names without repeats.
+/// Opens the queues to add to each, and gives their names without repeats.
 pub(super) fn open_all<'c, 'n>(
     context: &'c mut Context<'_>,
     names: &'n [Name<'n>],
-    bytes_each: usize,
 ) -> Result<(Open<'c>, Vec<&'n Name<'n>>)> {
     let mut seen = std::collections::BTreeSet::new();
     let names: Vec<_> = names.iter().filter(|name| names.len() == 1 || seen.insert(*name)).collect();
     names.iter().try_for_each(|name| context.require(Right::Push, name))?;
-    if names.len() > 1 && names.len() * bytes_each > MAX_FAN_OUT_BYTES {
+    let first = names.first().ok_or_else(|| Code::BAD_NAME.because("no queue is named"))?;
+    Ok((context.open(Right::Push, first)?, names))
+}
+
+pub(super) fn check_fan_out(queues: usize, bytes_each: usize) -> Result<()> {
+    if queues > 1 && queues * bytes_each > MAX_FAN_OUT_BYTES {
         return Err(
             Code::TOO_LARGE.because("the copies for these queues come to over 64 MiB; post to fewer at once")
         );
     }
-    let first = names.first().ok_or_else(|| Code::BAD_NAME.because("no queue is named"))?;
-    Ok((context.open(Right::Push, first)?, names))
+    Ok(())
 }
 
 /// What a request is about to add, gathered so that it is admitted whole or not at all.
@@ -194,15 +210,22 @@ impl Growth {
     }
 
     #[inline(always)]
-    pub fn admit(self, queues: &mut Open<'_>) -> Result<()> {
+    pub fn admit(&self, queues: &mut Open<'_>) -> Result<()> {
         let limit = queues.config.max_queues;
         if self.queues > 0 && queues.by_name.len() + self.queues > limit {
             return Err(
                 Code::LIMIT.because(format!("there are {limit} queues; delete some, or raise --max-queues"))
             );
         }
+        let (disk_bytes, memory_bytes) = self.room();
+        queues.admit(disk_bytes, memory_bytes)
+    }
+
+    /// The bytes of disk and of memory.
+    #[inline]
+    pub fn room(&self) -> (u64, u64) {
         let memory_bytes = self.messages * DETAILED_MEMORY_BYTES + self.queues * QUEUE_MEMORY_BYTES;
-        queues.admit(self.disk_bytes as u64, memory_bytes as u64)
+        (self.disk_bytes as u64, memory_bytes as u64)
     }
 }
 

@@ -1,5 +1,6 @@
 //! The queue structure: applying changes and describing itself.
 
+use std::sync::Weak;
 use std::time::Duration;
 
 use triomphe::Arc;
@@ -38,6 +39,8 @@ pub struct Queues {
     /// The time of this turn. It marks queues as used, which is not stored.
     pub(super) turn_time: Time,
     pub(super) traffic: Traffic,
+    /// The disk and memory kept for the long post that is under way, if one is.
+    pub(super) long_post: Weak<(u64, u64)>,
     footprint: Footprint,
     scrap: Scrap,
 }
@@ -227,6 +230,9 @@ impl Structure for Queues {
 
     fn tick(queues: &mut Open<'_>) {
         queues.volatile().scrap.free_some();
+        if let Some(&(disk_bytes, memory_bytes)) = queues.long_post.upgrade().as_deref() {
+            queues.withhold(disk_bytes, memory_bytes);
+        }
         agenda::tick(queues);
     }
 

@@ -40,19 +40,19 @@ pub fn stats(request: &mut Request<'_>, context: &mut Context<'_>) -> Outcome {
 }
 
 /// `None` until it is whole. That is never in the first turn, so the server has time to publish its figures.
-fn survey(request: &mut Request<'_>, most: usize, context: &mut Context<'_>) -> Result<Option<Box<Survey>>> {
+fn survey(request: &mut Request<'_>, most: usize, context: &mut Context<'_>) -> Result<Option<Survey>> {
     let text = request.options.parsed("match", |text| Ok(text.to_owned()))?.unwrap_or_default();
     request.options.finish("match")?;
     context.pin_to_node();
-    let Some(mut survey) = context.notes().take().and_then(|notes| notes.downcast::<Survey>().ok()) else {
+    let Some(mut survey) = context.take_notes::<Option<Survey>>() else {
         context.store.figures.wanted |= figures(context).is_some();
-        *context.notes() = Some(Box::<Survey>::default());
+        context.keep_notes(Some(Survey::default()));
         return Ok(None);
     };
     if survey.advance(context, most, &text)? {
         return Ok(Some(survey));
     }
-    *context.notes() = Some(survey);
+    context.keep_notes(Some(survey));
     Ok(None)
 }
 
