@@ -31,7 +31,7 @@ pub enum Step {
     More,
     /// Call again when the key is woken or the wait is over. Made by [`Context::wait`].
     Wait(Key),
-    /// Call again in the next turn, so that a long job does not hold up other connections.
+    /// Call again in a later turn, so that a long job does not hold up other connections.
     Yield,
     /// Send what has been written, then close.
     Close,

@@ -76,6 +76,8 @@ pub struct Engine<H, S> {
     /// Connections to run in the next turn, and those that first need the log or the buffers to drain.
     scheduled: Vec<usize>,
     stalled: Vec<usize>,
+    /// Those with a long job. They take their turns a few at a time, after the others.
+    yielded: VecDeque<usize>,
     /// Connections for which something happened in this turn.
     touched: Vec<usize>,
     /// Output that waits for the log: the index, the connection and the position that it releases.
@@ -109,6 +111,7 @@ impl<H: Handler, S: Socket> Engine<H, S> {
             epoch,
             scheduled: Vec::new(),
             stalled: Vec::new(),
+            yielded: VecDeque::new(),
             touched: Vec::new(),
             held: VecDeque::new(),
             waiters: BTreeMap::new(),
@@ -184,10 +187,13 @@ impl<H: Handler, S: Socket> Engine<H, S> {
 
     /// How long the driver may sleep if nothing happens. `None` is for ever.
     pub fn patience(&self) -> Option<Duration> {
-        if self.is_paused {
+        if self.held.front().is_some_and(|(index, ..)| *index <= self.journal.safe()) {
+            return Some(Duration::ZERO);
+        } else if self.is_paused {
             return None;
         }
         let has_work = !self.scheduled.is_empty()
+            || !self.yielded.is_empty()
             || !self.store.ledger.signals.is_empty()
             || !self.store.ledger.batch.records().is_empty();
         let timer = self.timers.first().map_or(Time::NEVER, |timer| timer.0);
@@ -273,6 +279,12 @@ impl<H: Handler, S: Socket> Engine<H, S> {
     fn schedule(&mut self, slot: usize) {
         if !std::mem::replace(&mut self.connections[slot].is_scheduled, true) {
             self.scheduled.push(slot);
+        }
+    }
+
+    fn schedule_yielded(&mut self, slot: usize) {
+        if !std::mem::replace(&mut self.connections[slot].is_scheduled, true) {
+            self.yielded.push_back(slot);
         }
     }
 

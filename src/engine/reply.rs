@@ -15,6 +15,8 @@ const LATEST_CHECK: Duration = Duration::from_millis(250);
 const LINGER: Duration = Duration::from_secs(5);
 /// How long a connection over the limit gets to say something, so that it can be refused in its own protocol.
 const SURPLUS_PATIENCE: Duration = Duration::from_secs(1);
+/// About a millisecond of writes.
+const RELEASES_PER_CALL: usize = 256;
 /// About half a millisecond of work. A client that never read can leave hundreds of thousands.
 const RETURNS_PER_CALL: usize = 2000;
 
@@ -22,7 +24,7 @@ impl<H: Handler, S: Socket> Engine<H, S> {
     pub(super) fn release_synced(&mut self) -> io::Result<()> {
         self.journal.collect(&mut self.store)?;
         let (safe, now) = (self.journal.safe(), self.now());
-        let due = self.held.partition_point(|(index, ..)| *index <= safe);
+        let due = self.held.partition_point(|(index, ..)| *index <= safe).min(RELEASES_PER_CALL);
         for position in 0..due {
             let (_, id, end) = self.held[position];
             let Some(slot) = self.slot_of(id) else { continue };

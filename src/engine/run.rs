@@ -14,6 +14,8 @@ const STEPS_PER_TURN: usize = 512;
 const BYTES_PER_TURN: usize = 256 << 10;
 /// Past this the rest wait for the next turn, so that the disk and the clients need not wait for them.
 const STEPS_FOR_ALL: usize = 2048;
+/// So that a post to thousands of live readers keeps nobody waiting for thousands of writes.
+const YIELDED_PER_TURN: usize = 64;
 /// A handler is not called while this much of its output is unsent.
 const OUTPUT_BYTES: usize = 256 << 10;
 /// When this much of the log is unsynced, those who already wait for it are paused; at the second, everyone.
@@ -28,19 +30,25 @@ impl<H: Handler, S: Socket> Engine<H, S> {
         while steps < STEPS_FOR_ALL
             && let Some(slot) = slots.next()
         {
-            // A connection that closed after it was scheduled may have left its slot to another.
-            let Some(connection) = self.connections.get_mut(slot).filter(|it| it.is_scheduled) else {
-                continue;
-            };
-            connection.is_scheduled = false;
-            self.touch(slot);
-            steps += self.serve(slot);
-            self.follow_signals();
+            steps += self.run(slot);
         }
         self.scheduled.splice(..0, slots);
+        for slot in self.yielded.drain(..self.yielded.len().min(YIELDED_PER_TURN)).collect::<Vec<_>>() {
+            self.run(slot);
+        }
     }
 
     /// Gives the number of steps taken.
+    fn run(&mut self, slot: usize) -> usize {
+        // A connection that closed after it was scheduled may have left its slot to another.
+        let Some(connection) = self.connections.get_mut(slot).filter(|it| it.is_scheduled) else { return 0 };
+        connection.is_scheduled = false;
+        self.touch(slot);
+        let steps = self.serve(slot);
+        self.follow_signals();
+        steps
+    }
+
     fn serve(&mut self, slot: usize) -> usize {
         let now = self.now();
         // A request that was sent after a reply arrived carries the acknowledgement of that reply.
@@ -80,7 +88,7 @@ impl<H: Handler, S: Socket> Engine<H, S> {
                 }
                 steps += 1;
                 if self.step(slot) == Step::Yield {
-                    self.schedule(slot);
+                    self.schedule_yielded(slot);
                     return steps;
                 }
                 self.follow_signals();
@@ -235,7 +243,9 @@ impl<H: Handler, S: Socket> Engine<H, S> {
     fn step_aside(&mut self, slot: usize) -> Option<Step> {
         self.touch(slot);
         let step = self.may_step(slot).then(|| self.step(slot))?;
-        if self.connections[slot].phase == Phase::Runnable {
+        if step == Step::Yield {
+            self.schedule_yielded(slot);
+        } else if self.connections[slot].phase == Phase::Runnable {
             self.schedule(slot);
         }
         Some(step)

@@ -16,7 +16,7 @@ use super::worker::Task;
 /// A sync of blocks that were written before need not update the file system's own journal, and takes half
 /// as long. So zeros go ahead of small writes; ahead of large ones they would cost more than they save.
 static ZEROS: [u8; 16 << 10] = [0; _];
-const ZEROS_AHEAD_BYTES: u64 = 512 << 10;
+const ZEROS_AHEAD_BYTES: u64 = 256 << 10;
 const SMALL_WRITE_BYTES: u64 = 48 << 10;
 
 pub enum Job {
