@@ -223,8 +223,10 @@ pub(super) fn take_body(records: &mut &[u8], end_address: u64) -> Result<Option<
 
 #[inline(always)]
 pub(super) fn take<'a, T: Deserialize<'a>>(records: &mut &'a [u8]) -> Result<T, ReplayError> {
-    let (value, rest) = postcard::take_from_bytes(records).map_err(|_| ReplayError::Malformed)?;
-    *records = rest;
+    // `take_from_bytes` is not inlined, and copies each change once more.
+    let mut source = postcard::Deserializer::from_bytes(records);
+    let value = T::deserialize(&mut source).map_err(|_| ReplayError::Malformed)?;
+    *records = source.finalize().map_err(|_| ReplayError::Malformed)?;
     Ok(value)
 }
 

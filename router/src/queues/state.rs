@@ -118,7 +118,11 @@ impl Queues {
     fn put(&mut self, name: &Name<'_>, id: Id, entry: Entry) {
         self.last_id = self.last_id.max(id);
         self.note_lease(&entry.details);
-        self.edit_or_create(name, |queue| queue.add(id, entry));
+        self.edit_or_create(
+            name,
+            #[inline(always)]
+            |queue| queue.add(id, entry),
+        );
     }
 
     fn discard(&mut self, queue: Option<Queue>) {
@@ -140,7 +144,7 @@ impl Structure for Queues {
     const NAME: &'static str = "queues";
     type Change<'a> = Change<'a>;
 
-    #[inline]
+    #[inline(always)]
     fn apply(&mut self, change: Change<'_>, body: Option<Body>) {
         match change {
             Change::Push { queue, id, pushed_at_seconds } => {
