@@ -24,6 +24,7 @@ const FULL_BACKLOG_BYTES: u64 = 32 << 20;
 
 impl<H: Handler, S: Socket> Engine<H, S> {
     pub(super) fn run_scheduled(&mut self) {
+        let resumed: Vec<_> = self.yielded.drain(..self.yielded.len().min(YIELDED_PER_TURN)).collect();
         let mut slots = std::mem::take(&mut self.stalled);
         slots.append(&mut self.scheduled);
         let (mut slots, mut steps) = (slots.into_iter(), 0);
@@ -33,7 +34,7 @@ impl<H: Handler, S: Socket> Engine<H, S> {
             steps += self.run(slot);
         }
         self.scheduled.splice(..0, slots);
-        for slot in self.yielded.drain(..self.yielded.len().min(YIELDED_PER_TURN)).collect::<Vec<_>>() {
+        for slot in resumed {
             self.run(slot);
         }
     }

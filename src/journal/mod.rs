@@ -283,6 +283,8 @@ impl Journal {
     /// Syncs everything and records that it did. A snapshot under way is finished first.
     pub fn close(&mut self, store: &mut Store) -> io::Result<()> {
         self.seal(store, 0);
+        // In a new segment, the record cannot be lost together with the end of the changes.
+        self.roll();
         self.finish_work(store)
     }
 

@@ -107,10 +107,20 @@ fn a_torn_tail_is_no_damage() {
     let mut server = one_segment();
     let name = segments(&server).remove(0);
     let (whole, last) = (fs::read(server.data_dir.join(&name)).unwrap(), frames(&server, &name).remove(39));
+    // Only a clean stop makes this segment.
+    let crash = |server: &Server| {
+        segments(server)[1..].iter().for_each(|it| fs::remove_file(server.data_dir.join(it)).unwrap())
+    };
+    crash(&server);
+    for end in last.clone() {
+        edit(&server, &name, |bytes| *bytes = whole[..end].to_vec());
+        assert!(tool("check", &server.data_dir, "").ok().contains("is sound: 2 files, 39 live bodies"));
+    }
     let old_frames = &whole[FILE_HEADER..last.start];
     for (kept, after) in
         [(1, &[][..]), (48, &[0; 999]), (60, &[0x5a; 999]), (last.len() - 1, &[]), (0, old_frames)]
     {
+        crash(&server);
         edit(&server, &name, |bytes| *bytes = [&whole[..last.start + kept], after].concat());
         assert!(tool("check", &server.data_dir, "").ok().contains("is sound: 2 files, 39 live bodies"));
         assert!(tool("repair", &server.data_dir, "").ok().contains("nothing was changed"));
@@ -122,6 +132,18 @@ fn a_torn_tail_is_no_damage() {
             assert_eq!(server.log().contains(&format!("{name} at offset {}", last.start)), says_so);
             assert_eq!(bodies(&tool("dump", &server.data_dir, "").ok()), bodies(&dump));
         }
+    }
+}
+
+#[test]
+fn an_end_that_is_lost_after_a_clean_stop_is_damage() {
+    for zeros in [0, 4096] {
+        let mut server = one_segment();
+        let name = segments(&server).remove(0);
+        let end = frames(&server, &name)[38].start;
+        edit(&server, &name, |bytes| *bytes = [&bytes[..end], &vec![0; zeros]].concat());
+        assert_refused(&server, &name, end);
+        assert_eq!(repair(&mut server, &name).1, [39, 40]);
     }
 }
 
