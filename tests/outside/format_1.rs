@@ -148,6 +148,16 @@ fn filters_are_all_there() {
     assert_eq!([check("deleted"), check("never-added")], [0, 0]);
 }
 
+/// Its log has a body that two queues share, and pops that were settled together.
+#[test]
+fn shared_bodies_and_runs_of_removals_are_understood() {
+    let mut server = with_copy(Server::prepare(hopperq, &[]), "batched");
+    server.restart();
+    assert_lists(&server, "/queue/default/peek", &[plain(4, "fourth")]);
+    assert_lists(&server, "/queue/a/peek", &[plain(5, "shared")]);
+    assert_lists(&server, "/queue/b/peek", &[plain(6, "shared")]);
+}
+
 /// It founded a cluster, which a second node joined and left.
 #[test]
 fn a_member_returns_to_its_cluster() {

@@ -1,5 +1,8 @@
 //! Memory and disk follow what is kept, and not what has passed through.
 
+use memchr::memmem;
+
+use crate::support::tools::files;
 use crate::support::{Server, eventually};
 
 /// Gives segments of 256 KiB, so that little traffic spans many.
@@ -25,6 +28,25 @@ fn old_messages_do_not_keep_the_log_that_passes_them() {
     server.restart();
     let kept: String = (0..rounds).map(|round| format!("{round}\n")).collect();
     assert_eq!(server.exchange("USE old\n".to_owned() + &"POP\n".repeat(rounds)), format!("ACK\n{kept}"));
+}
+
+#[test]
+fn queues_share_a_body_until_the_last_has_let_it_go() {
+    let mut server = Server::start_with(&SMALL_DISK);
+    let (body, traffic) = ("shared".repeat(1000), format!("PUSH {}\nPOP\n", "x".repeat(150)).repeat(2000));
+    server.http("POST", "/queue/a/queue/b/queue/c", &body);
+    let copies = |server: &Server| {
+        files(&server.data_dir).values().map(|file| memmem::find_iter(file, &body).count()).sum::<usize>()
+    };
+    assert_eq!(copies(&server), 1);
+    for queue in ["a", "b", "c"] {
+        server.exchange(format!("{traffic}SAVE\n"));
+        server.restart();
+        assert_eq!(server.exchange(format!("USE {queue}\nPOP\n")), format!("ACK\n{body}\n"));
+    }
+    server.exchange("SAVE\n");
+    server.stop();
+    assert_eq!(copies(&server), 0);
 }
 
 #[test]

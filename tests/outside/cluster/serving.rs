@@ -35,6 +35,10 @@ fn every_door_works_through_every_node() {
         assert_eq!(leased.text(), "two");
         assert_eq!(there.connect().ask(&format!("DONE {}", leased.header("X-Receipt").unwrap())), "ACK");
 
+        let items: Vec<_> = (0..5000).map(|key| serde_json::json!({ "key": key })).collect();
+        assert_eq!(here.http("POST", "/long,longer", serde_json::to_vec(&items).unwrap()).status, 200);
+        assert_eq!(there.exchange("USE longer\nLEN\nDROP\n"), "ACK\n5000\nACK\n");
+
         let mut waiter = here.connect();
         waiter.begin("POP 30");
         let mut poster = there.connect();

@@ -1,6 +1,7 @@
 //! Priority items, starting with all that nmpriq's manual shows.
 
 use super::*;
+use crate::support::eventually;
 
 #[test]
 fn the_examples_of_nmpriq() {
@@ -94,6 +95,10 @@ fn a_bad_post_stores_none_of_its_items() {
         ("key=1", "Wrong JSON"),
         (r#"{"key":1}}"#, "Wrong JSON"),
         (r#"[{"key":1},2]"#, "Wrong JSON"),
+        (r#"[{"key":1},]"#, "Wrong JSON"),
+        (r#"[{"key":1}{"key":2}]"#, "Wrong JSON"),
+        (r#"[{"key":1}]]"#, "Wrong JSON"),
+        (r#"[{"key":1}"#, "Wrong JSON"),
         (r#"[{"key":1},{"value":2}]"#, "item 2 has no key"),
         (r#"[{"key":1},{"key":2,"priority":"high"}]"#, "item 2"),
         (r#"[{"key":1},{"key":2,"priorty":99}]"#, r#"item 2 has the unknown field "priorty""#),
@@ -111,9 +116,63 @@ fn a_bad_post_stores_none_of_its_items() {
     let many = format!("[{}]", [r#"{"key":1}"#; 2000].join(","));
     let targets: Vec<_> = (0..100).map(|number| number.to_string()).collect();
     assert_refused(&server.http("POST", &format!("/{}", targets.join(",")), many), 413, "fewer");
-    post(&server, "/a", "[]");
+    let long_key = format!(r#"{{"key":"{}"}}"#, "k".repeat(64 << 10));
+    assert_refused(&server.http("POST", "/a", long_key), 413, "64 KiB");
+    post(&server, "/a", "[ ]\n");
     assert_eq!(get(&server, "/queues").text(), "[]");
     post(&server, "/a", nested(128));
+}
+
+/// Items with the keys below `count`, and then `last`.
+fn long_array(count: usize, last: &str) -> String {
+    format!(
+        "[{}{last}]",
+        (0..count).map(|key| format!("{{\"key\":{key},\"priority\":1}} ,\n")).collect::<String>()
+    )
+}
+
+#[test]
+fn long_posts_from_many_clients_are_all_stored_in_order() {
+    let mut server = Server::start();
+    let array = long_array(5000, r#"{"key":0,"value":"last"}"#);
+    std::thread::scope(|scope| (0..4).for_each(|_| _ = scope.spawn(|| post(&server, "/a,b", &array))));
+    server.restart();
+    for queue in ["a", "b"] {
+        let items: Vec<_> = (0..6).flat_map(|_| drain(&server, queue)).collect();
+        assert_eq!(items[0], r#"{"key":0,"priority":44,"value":"last"}"#);
+        assert!(
+            items[1..].iter().cloned().eq((1..5000).map(|key| format!(r#"{{"key":{key},"priority":4}}"#)))
+        );
+    }
+}
+
+#[test]
+fn a_long_post_that_is_refused_at_its_end_stores_nothing() {
+    let server = Server::start();
+    server.http("PUT", "/queue/b/settings?max_length=5001", "");
+    let overflow = r#"{"key":0,"priority":1e308},{"key":0,"priority":1e308}"#;
+    for (last, status, cause) in [
+        ("{}", 400, "item 5001 has no key"),
+        ("{", 400, "Wrong JSON"),
+        (overflow, 400, "finite"),
+        (r#"{"key":"one"},{"key":"too many"}"#, 429, "max_length"),
+    ] {
+        assert_refused(&server.http("POST", "/a,b", long_array(5000, last)), status, cause);
+    }
+    assert_eq!(server.exchange("QUEUES\nUSE b\nLEN\n"), "[\"b\"]\nACK\n0\n");
+    post(&server, "/a,b", long_array(5000, r#"{"key":"one"},{"key":0}"#));
+    assert_eq!(server.exchange("USE a\nLEN\nUSE b\nLEN\n"), "ACK\n5001\nACK\n5001\n");
+}
+
+#[test]
+fn a_long_post_is_stored_whole_though_its_sender_has_gone() {
+    let server = Server::start();
+    let array = long_array(30_000, r#"{"key":0}"#);
+    let mut sender = server.connect();
+    sender.send(format!("POST /default HTTP/1.1\r\nContent-Length: {}\r\n\r\n{array}", array.len()));
+    eventually("some are stored", || server.exchange("LEN\n") != "0\n");
+    sender.reset();
+    eventually("all are stored", || server.exchange("LEN\n") == "30000\n");
 }
 
 #[test]

@@ -57,6 +57,21 @@ fn every_value_becomes_a_list_of_strings() {
 }
 
 #[test]
+fn a_post_has_at_most_ten_thousand_values() {
+    let server = Server::start();
+    let shapes: [fn(usize) -> String; 3] = [
+        |count| "a=1&".repeat(count),
+        |count| json!({"a": vec![1; count]}).to_string(),
+        |count| Value::from_iter((0..count).map(|name| (name.to_string(), json!([])))).to_string(),
+    ];
+    for shape in shapes {
+        post(&server, "/stream/k", shape(10_000));
+        assert_refused(&server.http("POST", "/stream/k", shape(10_001)), 413, "10000 values");
+    }
+    assert_eq!(messages(&server, "/stream/k").len(), 3);
+}
+
+#[test]
 fn what_cannot_be_read_as_values_is_refused() {
     let server = Server::start();
     let nested = format!(r#"{{"a":{}{}}}"#, "[".repeat(128), "]".repeat(128));
