@@ -37,7 +37,7 @@ impl Queue {
             replies.push(b'\n');
             self.popped += 1;
         } else {
-            self.body_bytes = line_bytes - "PUSH \n".len();
+            self.body_bytes = self.body_bytes.max(line_bytes - "PUSH \n".len());
             replies.extend_from_slice(b"ACK\n");
         }
     }

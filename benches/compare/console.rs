@@ -1,7 +1,8 @@
 //! A blocking connection for managing hopperq, Redis or Valkey.
 
-use std::io::{BufRead, BufReader, Write};
-use std::net::TcpStream;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{Shutdown, TcpStream};
+use std::thread;
 
 use crate::Result;
 use crate::servers::Kind::{self, Hopperq};
@@ -32,6 +33,28 @@ impl Console {
         match self.ask(statement)? {
             reply if reply.starts_with(expected) => Ok(()),
             reply => Err(format!("{statement} was answered with {reply:?}").into()),
+        }
+    }
+
+    /// Sends any amount, ends the connection, and checks how the answer starts.
+    pub fn converse(&mut self, request: &str, expected: &str) -> Result<()> {
+        let (mut sender, mut start) = (self.socket.get_ref().try_clone()?, vec![0; expected.len()]);
+        thread::scope(|scope| {
+            scope.spawn(move || sender.write_all(request.as_bytes()).and(sender.shutdown(Shutdown::Write)));
+            self.socket.read_exact(&mut start).and_then(|()| io::copy(&mut self.socket, &mut io::sink()))
+        })?;
+        match start == expected.as_bytes() {
+            true => Ok(()),
+            false => Err(format!("the answer began \"{}\"", start.escape_ascii()).into()),
+        }
+    }
+
+    pub fn await_line(&mut self, start: &str) -> Result<()> {
+        let mut lines = self.socket.by_ref().lines().map_while(io::Result::ok);
+        if lines.any(|line| line.starts_with(start)) {
+            Ok(())
+        } else {
+            Err(format!("no {start} came").into())
         }
     }
 

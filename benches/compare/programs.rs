@@ -99,6 +99,35 @@ pub fn follow_rate(server: &mut Server) -> Result<Figure> {
     figure
 }
 
+pub fn drain_rate(server: &mut Server) -> Result<Figure> {
+    printing_rate(server, BULK_MESSAGES, &["-o", "--drain"])
+}
+
+pub fn worker_rate(server: &mut Server) -> Result<Figure> {
+    printing_rate(server, 300, &["-o", "--drain", "--exec", "cat"])
+}
+
+/// Of a command that must print each of `count` queued bodies into a file.
+fn printing_rate(server: &mut Server, count: u64, arguments: &[&str]) -> Result<Figure> {
+    fill(server, Work::Push, count)?;
+    let path = server.directory().join("printed");
+    let seconds = seconds_to_run(client(server).args(arguments).stdout(File::create(&path)?))?;
+    let printed = fs::read_to_string(path)?.replace('\n', "");
+    for body in printed.as_bytes().chunks(USUAL_BODY_BYTES) {
+        server.ledger.take(bodies::verify(body).ok_or("cmd printed a damaged body")?)?;
+    }
+    server.console()?.expect_length(count - (printed.len() / USUAL_BODY_BYTES) as u64)?;
+    server.console()?.expect_length(0).map(|()| Figure::from(count as f64 / seconds))
+}
+
+pub fn bloom_rate(server: &mut Server) -> Result<Figure> {
+    let path = server.directory().join("input");
+    fs::write(&path, (0..BULK_MESSAGES).map(|number| format!("item:{number}\n")).collect::<String>())?;
+    let seconds = seconds_to_run(client(server).args(["--bloom-add", "-"]).stdin(File::open(path)?))?;
+    server.console()?.demand(&format!("BLOOM_CHECK item:{}", BULK_MESSAGES - 1), "1")?;
+    Ok(Figure::from(BULK_MESSAGES as f64 / seconds))
+}
+
 pub fn dump_rate(server: &mut Server) -> Result<Figure> {
     Ok(Figure::from(DUMPED_MESSAGES as f64 / dump_and_restore(server)?.0))
 }

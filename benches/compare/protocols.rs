@@ -25,14 +25,18 @@ pub enum Work {
     HttpPushAndClose,
     HttpPop,
     HttpWaitingPop,
+    HttpLeaseThenDone,
     /// Items with this many distinct keys.
     PriorityPost(u64),
     PriorityPop,
     StreamPost,
     /// Posts to this many streams in turn.
     StreamPostToEach(u64),
+    /// Reads the newest message that a stream has kept.
+    StreamLatest,
     StreamRead,
     BloomAdd,
+    HttpBloomAdd,
     /// Checks the first so many items that `BloomAdd` added.
     BloomCheck(u64),
     HttpBloomCheck(u64),
@@ -118,6 +122,7 @@ pub fn redis_command(command: &str, body_bytes: usize) -> String {
 const HOST: &str = "Host: localhost\r\n";
 const CLOSE: &str = "Connection: close\r\n";
 const OK: &str = "HTTP/1.1 200 <any>\r\n\r\n";
+const SUCCESS: &str = r#"{"message":"success"}"#;
 const MESSAGE: &str = "MSG <number> <length> receipt=<token> <any>\n<taken>\n";
 const STREAM_VALUES: &str = r#"{"a":["<new>"]}"#;
 const STREAM_POSTED: &str = r#"{"status":"success"<any>["<echo>"]}}}"#;
@@ -149,9 +154,15 @@ pub fn script(kind: Kind, work: Work, body_bytes: usize) -> Script {
         (Hopperq, HttpPushAndClose) => script.post("/queue/default", CLOSE, "<new>", &ok("Posted")),
         (Hopperq, HttpPop) => script.get("/queue/default", "<taken>"),
         (Hopperq, HttpWaitingPop) => script.get("/queue/default?wait=600", "<taken>"),
+        (Hopperq, HttpLeaseThenDone) => script
+            .ask(
+                &format!("GET /queue/default?lease=30 HTTP/1.1\r\n{HOST}\r\n"),
+                "HTTP/1.1 200 <any>X-Receipt: <token>\r\n<any>\r\n\r\n<taken>",
+            )
+            .get("/queue/default/done/<token>", SUCCESS),
         (Hopperq, PriorityPost(keys)) => {
             let item = r#"{"key":<key>,"priority":<scattered>,"value":"<new>"}"#;
-            script.keys(keys).post("/items", "", item, &ok(r#"{"message":"success"}"#))
+            script.keys(keys).post("/items", "", item, &ok(SUCCESS))
         }
         (Hopperq, PriorityPop) => {
             script.get("/items", r#"{"key":<number>,"priority":<number>,"value":"<taken>"}"#)
@@ -160,13 +171,15 @@ pub fn script(kind: Kind, work: Work, body_bytes: usize) -> Script {
         (Hopperq, StreamPostToEach(streams)) => {
             script.keys(streams).post("/stream/s<key>/", "", STREAM_VALUES, &ok(STREAM_POSTED))
         }
+        (Hopperq, StreamLatest) => script.get("/stream/s/?latest=1", r#"{"messages":[<any>["<body>"]}}]}"#),
         (Hopperq | Nchan, StreamRead) => script
             .greet(
                 &format!("GET /stream/s/?streaming=1 HTTP/1.1\r\n{HOST}Accept: text/event-stream\r\n\r\n"),
                 OK,
             )
             .on(r#"<any>"a":["<next>"]"#, ""),
-        (Hopperq, BloomAdd) => script.ask("BLOOM_ADD item:<key>\n", "<number>\n"),
+        (Hopperq, BloomAdd) => script.ask("BLOOM_ADD item:<key>\n", "<bit>\n"),
+        (Hopperq, HttpBloomAdd) => script.post("/bloom/default/item:<key>", "", "", &ok("<bit>")),
         (Hopperq, BloomCheck(items)) => script.keys(items).ask("BLOOM_CHECK item:<key>\n", "1\n"),
         (Hopperq, HttpBloomCheck(items)) => script.keys(items).get("/bloom/default/item:<key>", "1"),
         (Hopperq, Call) => script.ask("CALL work <new>\n", "<echo>\n"),
@@ -175,6 +188,12 @@ pub fn script(kind: Kind, work: Work, body_bytes: usize) -> Script {
             .greet("SUBSCRIBE work window=64\n", "ACK\n")
             .on("JOB <token> <length> <any>\n<body>\n", "REPLY <token> <body>\n")
             .on("ACK\n", ""),
+
+        // It knows only lines, and any but POP gets ACK.
+        (Bare, HttpPush) => self::script(kind, Push, body_bytes),
+        (Bare, HttpPop) => self::script(kind, Pop, body_bytes),
+        (Bare, LeaseThenDone) => script.ask("POP\n", "<taken>\n").ask("DONE <key>\n", "ACK\n"),
+        (Bare, BloomAdd) => script.ask("BLOOM_ADD item:<key>\n", "ACK\n"),
 
         (Redis | Valkey, Ping) => script.redis("PING", "+PONG\r\n"),
         (Redis | Valkey, Push) => script.redis("RPUSH q <new>", ":<number>\r\n"),

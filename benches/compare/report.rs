@@ -58,8 +58,9 @@ impl Standing<'_> {
         self.value_of(|entrant| entrant.role == Role::Subject)
     }
 
+    /// On the kind of blocks that hopperq writes to in this row.
     fn bare_loop(&self) -> Option<f64> {
-        self.value_of(|entrant| entrant.kind == Kind::Bare).filter(|_| self.is_rate())
+        self.value_of(|entrant| entrant.role == Role::BareLoop).filter(|_| self.is_rate())
     }
 
     fn is_rate(&self) -> bool {

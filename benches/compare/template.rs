@@ -6,7 +6,7 @@
 //! | `<body>` | the body just received | any intact body |
 //! | `<taken>`, `<echo>`, `<next>` | | a body: not delivered before; this request's; the one after the last |
 //! | `<token>`, `<token_length>` | the token just received; its length | keeps all up to the text that follows |
-//! | `<any>`, `<number>` | | skips all up to the text that follows; skips digits |
+//! | `<any>`, `<number>`, `<bit>` | | skips all up to the text that follows; skips digits; 0 or 1 |
 //! | `<key>`, `<scattered>` | eight digits: the operation's key; a shuffle of it | |
 //! | `<client>` | eight digits that name the connection | |
 
@@ -131,6 +131,7 @@ pub enum Claim {
 enum Expect {
     Text(Box<[u8]>),
     Number,
+    Bit,
     Body(usize, Claim),
     Through { end: Box<Finder<'static>>, is_token: bool },
 }
@@ -157,6 +158,7 @@ impl Reply {
             parts.push(match token {
                 Token::Text(text) => Expect::Text(text.as_bytes().into()),
                 Token::Hole("number") => Expect::Number,
+                Token::Hole("bit") => Expect::Bit,
                 Token::Hole("body") => Expect::Body(body_bytes, Claim::Nothing),
                 Token::Hole("taken") => Expect::Body(body_bytes, Claim::Taken),
                 Token::Hole("echo") => Expect::Body(body_bytes, Claim::Echo),
@@ -188,6 +190,8 @@ impl Reply {
                     Some(0) => return Err(Miss::Different),
                     Some(digits) => digits,
                 },
+                Expect::Bit if b"01".contains(rest.first().ok_or(Miss::Incomplete)?) => 1,
+                Expect::Bit => return Err(Miss::Different),
                 Expect::Body(bytes, claim) => {
                     let body = rest.get(..*bytes).ok_or(Miss::Incomplete)?;
                     found.body = Some((bodies::verify(body).ok_or(Miss::Different)?, *claim));

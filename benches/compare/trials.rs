@@ -18,6 +18,7 @@ use crate::report::{Figure, median};
 use crate::servers::{Server, wait_until};
 use crate::template::Values;
 
+pub const OK: &str = "HTTP/1.1 200";
 pub const USUAL_BODY_BYTES: usize = 100;
 /// More than any one connection's operation in flight completes in a second.
 const MOST_ROUND_TRIPS_PER_SECOND: f64 = 50_000.0;
@@ -143,6 +144,21 @@ pub fn snapshot_p99(server: &mut Server, count: u64) -> Result<Figure> {
 
 fn worst_stall(server: &mut Server, event: impl FnOnce(&mut Console) -> Result<()> + Send) -> Result<Figure> {
     latency_during(server, Load::new(Work::Ping, shape(1, 1)), 1.0, event)
+}
+
+/// `reply` is how the answer must start.
+pub fn request_stall(server: &mut Server, request: String, reply: &str) -> Result<Figure> {
+    worst_stall(server, |console| console.converse(&request, reply))
+}
+
+pub fn readers_stall(server: &mut Server, count: usize, post: String) -> Result<Figure> {
+    let follow = |_| {
+        let mut reader = server.console()?;
+        reader.demand("GET /stream/s?streaming=1 HTTP/1.1\r\n", OK).map(|()| reader)
+    };
+    let mut readers = (0..count).map(follow).collect::<Result<Vec<_>>>()?;
+    let figure = worst_stall(server, |console| console.converse(&post, OK).map(|()| thread::sleep(SETTLING)));
+    readers.iter_mut().try_for_each(|reader| reader.await_line(r#"{"id":1,"#)).and(figure)
 }
 
 pub fn purge_stall(server: &mut Server, count: u64) -> Result<Figure> {

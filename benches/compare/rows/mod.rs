@@ -1,6 +1,7 @@
 //! The rows. A shape such as 50x16 is 50 connections with 16 operations in flight on each.
 
 mod scale;
+mod stalls;
 
 use crate::generator::{Load, Pace, Shape};
 use crate::protocols::Work::{self, *};
@@ -14,8 +15,11 @@ use crate::template::MOST_KEYS;
 use crate::trials::*;
 use crate::{Result, client_crate, cluster, programs, wrk};
 use scale::{footprint, growth, latency};
+use stalls::stalls;
 
 const MILLION: u64 = 1_000_000;
+/// hopperq writes a smaller batch to blocks that were written before, and a larger one to fresh blocks.
+const ZEROED_AHEAD_BELOW_BYTES: usize = 48 << 10;
 const REDISES: &[Kind] = &[Redis, Valkey];
 const QUEUES: &[Kind] = &[Redis, Valkey, Beanstalkd];
 
@@ -28,6 +32,7 @@ pub fn all() -> Vec<Row> {
         features(),
         replicated(),
         latency(),
+        stalls(),
         footprint(),
         growth(),
         tools(),
@@ -60,7 +65,8 @@ fn push_and_pop() -> Vec<Row> {
         ("8x1-1MiB", sized(1 << 20), REDISES, &[]),
     ];
     let pushes = shapes.map(|(name, shape, peers, targets)| {
-        let others = [peers, if targets.is_empty() { &[Bare] } else { &[Bare, BareFresh] }].concat();
+        let is_large = shape.connections * shape.depth * shape.body_bytes >= ZEROED_AHEAD_BELOW_BYTES;
+        let others = [peers, if is_large { &[BareFresh] } else { &[Bare] }].concat();
         Row::new(format!("push-{name}"), "PUSH; RPUSH; put", &others, rate_of(Push, shape))
             .targets(targets.to_vec())
     });
@@ -87,16 +93,22 @@ fn http() -> Vec<Row> {
             .times(2.0)
     };
     vec![
-        Row::new("http-push-50x1", push, &[Nchan], rate_of(HttpPush, single)).times(1.0),
+        Row::new("http-push-50x1", push, &[Nchan, Bare], rate_of(HttpPush, single)).times(1.0),
         Row::new("http-push-50x16", push, &[Nchan], rate_of(HttpPush, deep)).times(4.0),
         Row::new("http-push-500x1", push, &[Nchan], rate_of(HttpPush, shape(500, 1))),
-        Row::new("http-pop-50x1", pop, &[Nchan], drain_of(Push, HttpPop, single)).times(1.0),
+        Row::new("http-pop-50x1", pop, &[Nchan, Bare], drain_of(Push, HttpPop, single)).times(1.0),
         Row::new("http-pop-50x16", pop, &[Nchan], drain_of(Push, HttpPop, deep)).times(4.0),
         Row::new("http-reconnect", "50x1 pushes, each on a new connection", &[Nchan], move |server| {
             // Each closed connection holds one of about 28,000 ports for a while.
             rate(server, Load::new(HttpPushAndClose, single).paced(Pace::Reconnecting).at_most(12_000))
         }),
+        Row::new("http-lease", "50x16 leases, each then done", &[], drain_of(Push, HttpLeaseThenDone, deep))
+            .beside("lines", drain_of(Push, LeaseThenDone, deep)),
         like_a_push(Row::new("stream-post", "50x1", &[], rate_of(StreamPost, single))),
+        Row::new("stream-latest", "50x1 reads of the newest message", &[], move |server| {
+            fill(server, StreamPost, 100)?;
+            rate(server, Load::new(StreamLatest, single))
+        }),
         like_a_push(Row::new(
             "priority-post",
             "50x1, to 1,000 keys",
@@ -131,7 +143,17 @@ fn tls() -> Vec<Row> {
         Row::new(format!("tls-push-50x{depth}"), about, &[], move |server| tls_rate(server, load))
             .beside("plain", rate_of(Push, load.shape))
     };
-    vec![push(1), push(16)]
+    let deep = shape(50, 16);
+    let over_tls = |name, about, trial: fn(&mut Server, Shape) -> Result<Figure>| {
+        Row::new(name, about, &[], move |server| server.switch_to_tls().and_then(|()| trial(server, deep)))
+            .beside("plain", move |server| trial(server, deep))
+    };
+    vec![
+        push(1),
+        push(16),
+        over_tls("tls-pop", "50x16 POP", |server, shape| drain_rate(server, Push, Pop, shape)),
+        over_tls("tls-http-push", "50x16 POST", |server, shape| rate(server, Load::new(HttpPush, shape))),
+    ]
 }
 
 fn replicated() -> Vec<Row> {
@@ -191,7 +213,7 @@ fn features() -> Vec<Row> {
         Row::new(
             format!("lease-50x{depth}"),
             about,
-            QUEUES,
+            &[QUEUES, &[Bare]].concat(),
             drain_of(PushJob, LeaseThenDone, shape(50, depth)),
         )
     };
@@ -206,9 +228,17 @@ fn features() -> Vec<Row> {
     vec![
         lease(1).times(2.0),
         lease(16).times(2.0),
-        Row::new("bloom-add", "50x16 BLOOM_ADD; SADD", REDISES, rate_of(BloomAdd, shape(50, 16))).times(3.0),
+        Row::new(
+            "bloom-add",
+            "50x16 BLOOM_ADD; SADD",
+            &[Redis, Valkey, Bare],
+            rate_of(BloomAdd, shape(50, 16)),
+        )
+        .times(3.0),
         Row::new("bloom-check", "50x16 BLOOM_CHECK; SISMEMBER", REDISES, check(BloomCheck(ITEMS))).times(3.0),
-        Row::new("bloom-http", "50x16 checks over HTTP", &[], check(HttpBloomCheck(ITEMS)))
+        Row::new("bloom-http-add", "50x16 adds over HTTP", &[], rate_of(HttpBloomAdd, shape(50, 16)))
+            .beside("lines", rate_of(BloomAdd, shape(50, 16))),
+        Row::new("bloom-http-check", "50x16 checks over HTTP", &[], check(HttpBloomCheck(ITEMS)))
             .beside("lines", check(BloomCheck(ITEMS))),
         Row::new("hand-off", "50 callers and 4 subscribers: round trips", &[Nats], hand_off(Call)).times(2.0),
         Row::new("hand-off-http", "the same with HTTP callers", &[], hand_off(HttpCall))
@@ -232,10 +262,27 @@ fn tools() -> Vec<Row> {
         push(256),
         lease(1),
         lease(256),
+        Row::new(
+            "client-bloom",
+            "the client crate's bloom_all, 256 adds at a time",
+            &[],
+            client_crate::bloom_rate,
+        )
+        .beside("generator", rate_of(BloomAdd, shape(1, 256))),
+        Row::new(
+            "client-call",
+            "the client crate's call and subscribe, one of each",
+            &[],
+            client_crate::call_rate,
+        )
+        .beside("generator", |server| rate(server, Load::new(Call, shape(1, 1)).followed_by(Serve, 1))),
         Row::new("cmd-start", "one run of cmd -u; redis-cli RPUSH", &[Redis], programs::start_up_time)
             .unit(Seconds),
         Row::new("cmd-push", "cmd -u - --lines; redis-cli --pipe", &[Redis], programs::bulk_push_rate),
         Row::new("cmd-follow", "cmd -o --follow", &[], programs::follow_rate),
+        Row::new("cmd-drain", "cmd -o --drain into a file", &[], programs::drain_rate),
+        Row::new("cmd-exec", "cmd -o --drain --exec cat", &[], programs::worker_rate),
+        Row::new("cmd-bloom", "cmd --bloom-add -", &[], programs::bloom_rate),
         Row::new("dump", "hopperq dump of a million messages", &[], programs::dump_rate).once(),
         Row::new("restore", "hopperq restore of a million messages", &[], programs::restore_rate).once(),
     ]

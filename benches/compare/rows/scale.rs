@@ -6,7 +6,6 @@ use super::*;
 
 /// "As fast as", allowing for noise.
 const AS_FAST: f64 = 0.9;
-const FEW_MILLISECONDS: f64 = 0.005;
 
 pub fn latency() -> Vec<Row> {
     let rows = [
@@ -17,16 +16,6 @@ pub fn latency() -> Vec<Row> {
             |server| snapshot_p99(server, MILLION)
         })
         .times(0.5),
-        Row::new("stall-purge", "slowest PING during PURGE; UNLINK, of 3 million", &[Redis], |server| {
-            purge_stall(server, 3 * MILLION)
-        })
-        .under(FEW_MILLISECONDS)
-        .once(),
-        Row::new("stall-delays", "slowest PING while a million delays come due together", &[], |server| {
-            due_together_stall(server, MILLION)
-        })
-        .under(FEW_MILLISECONDS)
-        .once(),
     ];
     rows.map(|row| row.unit(Seconds)).into()
 }
@@ -107,6 +96,10 @@ pub fn growth() -> Vec<Row> {
         Row::new("grow-streams", "50x16 posts to 100,000 streams in turn", &[], post(100_000))
             .beside("one stream", post(1))
             .times(AS_FAST),
+        Row::new("grow-streams-1M", "50x16 posts to a million streams in turn", &[], post(MILLION))
+            .beside("one stream", post(1))
+            .times(AS_FAST)
+            .once(),
         Row::new("cold-drain", "50x16 pops of a million, with a cold page cache", &[], |server| {
             backlog_rate(server, MILLION, true)
         })
