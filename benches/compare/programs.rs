@@ -116,7 +116,9 @@ fn printing_rate(server: &mut Server, count: u64, arguments: &[&str]) -> Result<
     for body in printed.as_bytes().chunks(USUAL_BODY_BYTES) {
         server.ledger.take(bodies::verify(body).ok_or("cmd printed a damaged body")?)?;
     }
-    server.console()?.expect_length(count - (printed.len() / USUAL_BODY_BYTES) as u64)?;
+    if printed.len() != count as usize * USUAL_BODY_BYTES {
+        return Err("cmd did not print every body".into());
+    }
     server.console()?.expect_length(0).map(|()| Figure::from(count as f64 / seconds))
 }
 

@@ -48,8 +48,14 @@ struct Client {
 
 impl Client {
     fn sending(request_line: &str) -> Client {
+        Client::uploading(request_line, "")
+    }
+
+    fn uploading(request_line: &str, body: &str) -> Client {
         let mut input = Input::default();
-        input.append(format!("{request_line} HTTP/1.1\r\n\r\n").as_bytes());
+        input.append(
+            format!("{request_line} HTTP/1.1\r\nContent-Length: {}\r\n\r\n{body}", body.len()).as_bytes(),
+        );
         Client { http: Http::new(http::Config::default()), peer: Peer::default(), input }
     }
 
@@ -175,4 +181,24 @@ fn the_state_follows_from_the_log_alone_and_from_its_own_json() {
         commit(restored, &mut NoFiles, "streams", change, body.map(|_| (&b""[..], &b"{}"[..])));
     }
     assert!(saved(&restored.structures).iter().map(|it| &it.0).eq(expected.iter().map(|it| &it.0)));
+}
+
+#[test]
+fn the_room_for_a_long_post_is_kept_until_it_ends() {
+    let items: Vec<_> = (0..3000).map(|key| format!(r#"{{"key":{key}}}"#)).collect();
+    let (store, array) = (&mut store(), format!("[{}]", items.join(",")));
+    let mut poster = Client::uploading("POST /a", &array);
+    let room_in_a_new_turn = |store: &mut Store| {
+        store.ledger.room.disk_bytes = 10_000_000;
+        pass(store, Duration::from_millis(1));
+        store.ledger.room.disk_bytes
+    };
+    while store.ledger.batch.records().is_empty() {
+        assert_eq!(room_in_a_new_turn(store), 10_000_000);
+        let step = poster.http.handle(&poster.input, &mut store.context(&mut NoFiles, &mut poster.peer));
+        assert_eq!(step, Step::Yield);
+    }
+    assert!(room_in_a_new_turn(store) < 10_000_000 - array.len() as u64);
+    assert!(poster.run(store).starts_with("HTTP/1.1 200"));
+    assert_eq!(room_in_a_new_turn(store), 10_000_000);
 }

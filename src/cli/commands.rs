@@ -9,7 +9,7 @@ use std::time::Duration;
 use hopperq_router::host::Structures;
 
 use super::arguments::{Arguments, Flag};
-use super::guards::refuse_repair;
+use super::guards::{advice, refuse_repair};
 use crate::journal::disk::{Directory, Disk};
 use crate::tools::replace::{Site, refuse_unfinished};
 use crate::tools::{self, Checks, Examination};
@@ -70,10 +70,10 @@ fn restore(path: &Path, arguments: &Arguments, empty: Structures) -> io::Result<
 fn check(path: &Path, _: &Arguments, empty: Structures) -> io::Result<ExitCode> {
     let Examination { findings, unfinished, files, sound_bodies, .. } =
         tools::examine(open(path)?, empty, Duration::ZERO)?;
-    let (mut output, path) = (io::stdout().lock(), path.display());
+    let (mut output, advice, path) = (io::stdout().lock(), advice(path), path.display());
     findings.iter().try_for_each(|finding| writeln!(output, "{}", finding.fault))?;
     if !findings.is_empty() {
-        writeln!(output, "{path} is damaged; restore a backup, or stop the server and run `hopperq repair`")?;
+        writeln!(output, "{path} is damaged; {advice}")?;
         return Ok(ExitCode::from(1));
     }
     if let Some(place) = unfinished {

@@ -13,12 +13,13 @@ const MEMBER_ADVICE: &str =
 /// Adds the way to mend `directory`, if the error is damage.
 pub fn advise(error: io::Error, directory: &Path) -> io::Error {
     match error.downcast::<Damage>() {
-        Ok(damage) => {
-            let advice = if may_be_member(directory) { MEMBER_ADVICE } else { SINGLE_NODE_ADVICE };
-            io::Error::new(io::ErrorKind::InvalidData, format!("{damage}; {advice}"))
-        }
+        Ok(damage) => io::Error::new(io::ErrorKind::InvalidData, format!("{damage}; {}", advice(directory))),
         Err(other) => other,
     }
+}
+
+pub fn advice(directory: &Path) -> &'static str {
+    if may_be_member(directory) { MEMBER_ADVICE } else { SINGLE_NODE_ADVICE }
 }
 
 pub fn refuse_repair(directory: &Path) -> Result<(), String> {

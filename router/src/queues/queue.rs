@@ -242,7 +242,7 @@ impl Queue {
     #[inline]
     pub fn footprint(&self, name_bytes: usize) -> Footprint {
         let (other, extras_bytes) = self.extras.as_ref().map_or((0, 0), |extras| {
-            (extras.detailed.entries.len() + extras.dedup.len(), size_of::<Extras>())
+            (extras.detailed.entries.len() + extras.dedup.len(), EXTRAS_MEMORY_BYTES)
         });
         // The name is in three indexes.
         let (plain, own_bytes) = (self.plain.len(), QUEUE_MEMORY_BYTES + extras_bytes + 3 * name_bytes);
@@ -258,7 +258,8 @@ pub const PLAIN_MEMORY_BYTES: usize = size_of::<(Id, Stored)>();
 /// An entry and its places in the other indexes.
 pub const DETAILED_MEMORY_BYTES: usize = size_of::<(Id, Entry)>() + 64;
 /// A queue, its places in the indexes, and its first small chunks.
-pub const QUEUE_MEMORY_BYTES: usize = size_of::<Queue>() + 512;
+pub const QUEUE_MEMORY_BYTES: usize = size_of::<Queue>() + 384;
+const EXTRAS_MEMORY_BYTES: usize = size_of::<Extras>() + 384;
 
 fn merged<T>(
     left: impl Iterator<Item = T>,

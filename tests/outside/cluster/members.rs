@@ -185,6 +185,7 @@ fn damage_spreads_to_no_newcomer_and_its_cure_founds_no_second_cluster() {
     std::fs::write(damaged.data_dir.join("snapshot"), "junk").unwrap();
     assert!(refusal(&mut damaged.command()).contains("--join"));
     tool("dump", &damaged.data_dir, "").refused("--join");
+    assert!(tool("check", &damaged.data_dir, "").output.contains("--join"));
     std::fs::remove_dir_all(&damaged.data_dir).unwrap();
     damaged.arguments.extend(["--cluster-port".into(), port]);
     assert!(refusal(&mut damaged.command()).contains("expects a node at this port"));
