@@ -59,10 +59,14 @@ impl Client {
         Client { http: Http::new(http::Config::default()), peer: Peer::default(), input }
     }
 
+    fn step(&mut self, store: &mut Store) -> Step {
+        self.http.handle(&self.input, &mut store.context(&mut NoFiles, &mut self.peer))
+    }
+
     /// Runs it until it waits or ends, and gives what it wrote.
     fn run(&mut self, store: &mut Store) -> String {
         loop {
-            match self.http.handle(&self.input, &mut store.context(&mut NoFiles, &mut self.peer)) {
+            match self.step(store) {
                 Step::Next(count) => {
                     self.input.consume(count);
                     self.peer.request = Default::default();
@@ -183,10 +187,35 @@ fn the_state_follows_from_the_log_alone_and_from_its_own_json() {
     assert!(saved(&restored.structures).iter().map(|it| &it.0).eq(expected.iter().map(|it| &it.0)));
 }
 
+fn long_array() -> String {
+    format!("[{}]", (0..3000).map(|key| format!(r#"{{"key":{key}}}"#)).collect::<Vec<_>>().join(","))
+}
+
+#[test]
+fn a_push_between_the_steps_of_a_long_post_or_move_cannot_overfill_a_queue() {
+    for (request, body) in [("POST /a", long_array()), ("POST /queue/full/move?to=a", String::new())] {
+        for steps_before in 0..10 {
+            let store = &mut store();
+            Client::uploading("POST /full", &long_array()).run(store);
+            Client::sending("PUT /queue/a/settings?max_length=3000").run(store);
+            let mut long = Client::uploading(request, &body);
+            let is_unfinished = (0..steps_before).all(|_| long.step(store) == Step::Yield);
+            Client::uploading("POST /queue/a", "x").run(store);
+            if is_unfinished {
+                long.run(store);
+            }
+            let stats = Client::sending("GET /queue/a/stats").run(store);
+            assert!(
+                stats.contains(r#""ready":3000,"#) || stats.contains(r#""ready":1,"#),
+                "{request}: {stats}"
+            );
+        }
+    }
+}
+
 #[test]
 fn the_room_for_a_long_post_is_kept_until_it_ends() {
-    let items: Vec<_> = (0..3000).map(|key| format!(r#"{{"key":{key}}}"#)).collect();
-    let (store, array) = (&mut store(), format!("[{}]", items.join(",")));
+    let (store, array) = (&mut store(), long_array());
     let mut poster = Client::uploading("POST /a", &array);
     let room_in_a_new_turn = |store: &mut Store| {
         store.ledger.room.disk_bytes = 10_000_000;
@@ -195,8 +224,7 @@ fn the_room_for_a_long_post_is_kept_until_it_ends() {
     };
     while store.ledger.batch.records().is_empty() {
         assert_eq!(room_in_a_new_turn(store), 10_000_000);
-        let step = poster.http.handle(&poster.input, &mut store.context(&mut NoFiles, &mut poster.peer));
-        assert_eq!(step, Step::Yield);
+        assert_eq!(poster.step(store), Step::Yield);
     }
     assert!(room_in_a_new_turn(store) < 10_000_000 - array.len() as u64);
     assert!(poster.run(store).starts_with("HTTP/1.1 200"));

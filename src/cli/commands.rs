@@ -1,5 +1,6 @@
 //! The commands that work on a data directory, and what they tell the user.
 
+use std::collections::HashSet;
 use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 use std::process::ExitCode;
@@ -71,7 +72,10 @@ fn check(path: &Path, _: &Arguments, empty: Structures) -> io::Result<ExitCode> 
     let Examination { findings, unfinished, files, sound_bodies, .. } =
         tools::examine(open(path)?, empty, Duration::ZERO)?;
     let (mut output, advice, path) = (io::stdout().lock(), advice(path), path.display());
-    findings.iter().try_for_each(|finding| writeln!(output, "{}", finding.fault))?;
+    // A body that several queues share is found once for each.
+    let mut seen = HashSet::new();
+    let mut faults = findings.iter().map(|finding| &finding.fault).filter(|&fault| seen.insert(fault));
+    faults.try_for_each(|fault| writeln!(output, "{fault}"))?;
     if !findings.is_empty() {
         writeln!(output, "{path} is damaged; {advice}")?;
         return Ok(ExitCode::from(1));

@@ -6,6 +6,7 @@ use std::time::Duration;
 use hopperq_router::{Handler, Time};
 
 use super::connection::{Connection, Phase, Socket};
+use super::run::OUTPUT_BYTES_FOR_ALL;
 use super::{Engine, GRACE};
 
 /// No event tells of a TCP acknowledgement, so it is polled for: soon at first, then ever less often.
@@ -24,11 +25,15 @@ impl<H: Handler, S: Socket> Engine<H, S> {
     pub(super) fn release_synced(&mut self) -> io::Result<()> {
         self.journal.collect(&mut self.store)?;
         let (safe, now) = (self.journal.safe(), self.now());
-        let due = self.held.partition_point(|(index, ..)| *index <= safe).min(RELEASES_PER_CALL);
-        for position in 0..due {
-            let (_, id, end) = self.held[position];
+        let (mut due, mut bytes) = (0, 0);
+        while let Some(&(_, id, end)) = self.held.get(due).filter(|(index, ..)| *index <= safe)
+            && due < RELEASES_PER_CALL
+            && bytes < OUTPUT_BYTES_FOR_ALL as u64
+        {
+            due += 1;
             let Some(slot) = self.slot_of(id) else { continue };
             let connection = &mut self.connections[slot];
+            bytes += end.saturating_sub(connection.released);
             connection.released = connection.released.max(end);
         }
         for _ in 0..due {

@@ -12,8 +12,9 @@ const SMALL_READ_BYTES: usize = 8 << 10;
 /// One connection's budget for a turn.
 const STEPS_PER_TURN: usize = 512;
 const BYTES_PER_TURN: usize = 256 << 10;
-/// Past this the rest wait for the next turn, so that the disk and the clients need not wait for them.
+/// Past these the rest wait for the next turn, so that the disk and the clients need not wait for them.
 const STEPS_FOR_ALL: usize = 2048;
+pub const OUTPUT_BYTES_FOR_ALL: usize = 4 << 20;
 /// So that a post to thousands of live readers keeps nobody waiting for thousands of writes.
 const YIELDED_PER_TURN: usize = 64;
 /// A handler is not called while this much of its output is unsent.
@@ -24,19 +25,26 @@ const FULL_BACKLOG_BYTES: u64 = 32 << 20;
 
 impl<H: Handler, S: Socket> Engine<H, S> {
     pub(super) fn run_scheduled(&mut self) {
-        let resumed: Vec<_> = self.yielded.drain(..self.yielded.len().min(YIELDED_PER_TURN)).collect();
+        let resumable = self.yielded.len().min(YIELDED_PER_TURN);
         let mut slots = std::mem::take(&mut self.stalled);
         slots.append(&mut self.scheduled);
-        let (mut slots, mut steps) = (slots.into_iter(), 0);
+        let unserved = self.run_within_budget(slots);
+        self.scheduled.splice(..0, unserved);
+        let slots = self.yielded.drain(..resumable).collect();
+        self.run_within_budget(slots).rev().for_each(|slot| self.yielded.push_front(slot));
+    }
+
+    /// Gives back those that must wait for the next turn.
+    fn run_within_budget(&mut self, slots: Vec<usize>) -> std::vec::IntoIter<usize> {
+        let (mut slots, mut steps, output_limit) =
+            (slots.into_iter(), 0, self.output_bytes + OUTPUT_BYTES_FOR_ALL);
         while steps < STEPS_FOR_ALL
+            && self.output_bytes < output_limit
             && let Some(slot) = slots.next()
         {
             steps += self.run(slot);
         }
-        self.scheduled.splice(..0, slots);
-        for slot in resumed {
-            self.run(slot);
-        }
+        slots
     }
 
     /// Gives the number of steps taken.
@@ -223,7 +231,7 @@ impl<H: Handler, S: Socket> Engine<H, S> {
     }
 
     fn wake(&mut self, key: Key, ends_waits: bool) {
-        let (mut next, last) = (0, self.last_waiter);
+        let (mut next, last, mut at_once) = (0, self.last_waiter, 0..YIELDED_PER_TURN);
         while next <= last
             && let Some((&(_, place), &slot)) = self.waiters.range((key, next)..=(key, last)).next()
         {
@@ -231,6 +239,11 @@ impl<H: Handler, S: Socket> Engine<H, S> {
             let connection = &mut self.connections[slot];
             if ends_waits {
                 connection.peer.request.deadline = Some(self.store.ledger.now);
+                if at_once.next().is_none() {
+                    self.set_phase(slot, Phase::Runnable);
+                    self.schedule_yielded(slot);
+                    continue;
+                }
             }
             let written = connection.output_end();
             let waits_again = self.step_aside(slot) == Some(Step::Wait(key));

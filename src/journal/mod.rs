@@ -44,6 +44,8 @@ use writer::{Segment, Writer};
 pub const DESCRIPTORS: usize = bodies::OPEN_FILES + 7;
 const QUICK_SYNC_BYTES: u64 = 40 << 10;
 const QUICK_SYNC: Duration = Duration::from_millis(1);
+/// Each clean stop leaves one. Past this many, a start has a snapshot gather them up.
+const SHORT_SEGMENTS: usize = 16;
 const SPARE_BUFFERS: usize = 4;
 /// How long after the last change the log counts as idle.
 const IDLE_AFTER: Duration = Duration::from_secs(1);
@@ -127,6 +129,9 @@ impl Journal {
                 recovered.generation,
             ),
         };
+        let is_short =
+            |file: &&BodyFile| file.start >= last_snapshot.address && file.bytes() < space.segment_bytes;
+        store.saves.wanted |= files.iter().filter(is_short).count() > SHORT_SEGMENTS;
         let tail = files.last().expect("the log has a segment");
         let (address, written_segment) = (tail.end, tail.start);
         let reserve = Arc::clone(&space.reserve);
@@ -351,5 +356,7 @@ fn resume(disk: &dyn Disk, reserve: &Reserve, recovered: &recovery::Recovered) -
         writer::write_again(&*disk.open(&previous.name(), disk::Mode::Write)?, reserve, seal)?;
     }
     recovered.strays.iter().try_for_each(|name| disk.remove(name))?;
+    // An empty segment that came back after a replica's log was cut would look like damage.
+    disk.sync()?;
     Segment::resume(disk, reserve, tail, recovered.last_write, recovered.link)
 }

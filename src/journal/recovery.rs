@@ -4,7 +4,7 @@
 //! |---|---|
 //! | no snapshot, and no frame in any file | a new directory |
 //! | a broken frame that nothing declares synced | a torn tail: the log ends before it |
-//! | a segment with no frames after an unsealed one | a roll that did not finish |
+//! | a segment with no frames, where an unsealed one ends | a roll that did not finish |
 //! | a file that the snapshot does not need | left by a snapshot, before or after it was published |
 //! | anything else that is missing, broken or out of place | damage: refused |
 
@@ -81,7 +81,7 @@ pub(super) fn recover_noting(
     for name in
         names.iter().filter(|name| files::segment_address(name).is_some_and(|start| start > tail_start))
     {
-        if has_frames(disk, name)? {
+        if files::segment_address(name) > Some(address) || has_frames(disk, name)? {
             return Err(
                 reader.damage(link.offset, &format!("the log breaks off here, yet goes on in {name}"))
             );

@@ -103,14 +103,18 @@ impl Journal {
         assert!(address >= self.space.last_snapshot.address, "a committed frame is never cut");
         store.ledger.batch.restart(self.address + FRAME_HEADER_BYTES as u64, Vec::new());
         self.finish_work(store)?;
-        // From the last one back: recovery takes empty segments after an unsealed one for an unfinished roll.
-        for start in files::segment_addresses(disk)?.into_iter().rev() {
+        let end_at = |start: u64, end: u64| {
             let segment = disk.open(&files::segment_name(start), Mode::Write)?;
-            segment.truncate(FILE_HEADER_BYTES as u64 + address.saturating_sub(start))?;
-            segment.sync()?;
-            if start <= address {
-                break;
-            }
+            segment.truncate(FILE_HEADER_BYTES as u64 + (end - start)).and_then(|()| segment.sync())
+        };
+        // Each roll is undone in turn, so that recovery would take any stage for one that did not finish.
+        let mut starts = files::segment_addresses(disk)?;
+        while let Some(last) = starts.pop() {
+            end_at(last, address.max(last))?;
+            let Some(&previous) = starts.last().filter(|_| last > address) else { break };
+            end_at(previous, last)?;
+            disk.remove(&files::segment_name(last))?;
+            disk.sync()?;
         }
         Ok(Replication { sealed: Vec::new(), ..self.replication.take().unwrap_or_default() })
     }

@@ -105,6 +105,9 @@ impl Space {
             self.measure(usage, now, file_bytes())?;
         }
         let room = self.measured.room_bytes.saturating_sub(usage.address - self.measured.address);
+        // A restore or a repair gives each queue its own copy of a shared body, and must fit too.
+        let unshared = usage.footprint.body_bytes + self.last_snapshot.bytes + self.reserve.bytes();
+        let room = room.min(self.max_disk_bytes.saturating_sub(unshared));
         // Large and small writes are refused together, so that a health check can speak for both.
         Ok(if room < MIB.min(self.segment_bytes) { 0 } else { room })
     }

@@ -50,6 +50,29 @@ fn queues_share_a_body_until_the_last_has_let_it_go() {
 }
 
 #[test]
+fn shared_bodies_count_against_the_disk_as_a_restore_would_store_them() {
+    let server = Server::start_with(&SMALL_DISK);
+    let target: String = (0..10).map(|name| format!("/queue/{name}")).collect();
+    let accepted = (0..20).take_while(|_| server.http("POST", &target, [b'x'; 100_000]).status == 200);
+    assert_eq!(accepted.count(), 7);
+}
+
+#[test]
+fn clean_stops_do_not_pile_up_files() {
+    let mut server = Server::start();
+    for round in 0..60 {
+        assert_eq!(server.exchange(format!("PUSH {round}\n")), "ACK\n");
+        server.stop();
+        assert!(files(&server.data_dir).len() <= 22, "{:?}", files(&server.data_dir).keys());
+        server.restart();
+    }
+    assert_eq!(
+        server.exchange("POP\n".repeat(60)),
+        (0..60).map(|round| format!("{round}\n")).collect::<String>()
+    );
+}
+
+#[test]
 fn a_message_that_is_retried_for_ever_does_not_fill_the_disk() {
     let server = Server::start_with(&["--max-disk", "1MiB"]);
     // Each record holds the queue's name, so a long one makes few retries into much log.

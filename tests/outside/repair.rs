@@ -137,11 +137,14 @@ fn a_torn_tail_is_no_damage() {
 
 #[test]
 fn an_end_that_is_lost_after_a_clean_stop_is_damage() {
-    for zeros in [0, 4096] {
+    for (zeros, is_last_emptied) in [(0, false), (4096, false), (0, true)] {
         let mut server = one_segment();
         let name = segments(&server).remove(0);
         let end = frames(&server, &name)[38].start;
         edit(&server, &name, |bytes| *bytes = [&bytes[..end], &vec![0; zeros]].concat());
+        if is_last_emptied {
+            edit(&server, &segments(&server)[1], |bytes| bytes.truncate(FILE_HEADER));
+        }
         assert_refused(&server, &name, end);
         assert_eq!(repair(&mut server, &name).1, [39, 40]);
     }

@@ -66,8 +66,9 @@ impl Default for Room {
 impl Room {
     pub(crate) fn check(&self, disk_bytes: u64, memory_bytes: u64) -> Result<()> {
         if disk_bytes > self.disk_bytes {
+            let fault = if self.disk_bytes == 0 { "full;" } else { "too full for this; send less at once," };
             Err(Code::DISK_FULL
-                .because("the disk is full; consume messages, free space, or raise --max-disk"))
+                .because(format!("the disk is {fault} consume messages, free space, or raise --max-disk")))
         } else if memory_bytes > self.memory_bytes {
             Err(Code::LIMIT.because("there is no room in memory; consume messages, or raise --max-memory"))
         } else {

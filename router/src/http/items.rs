@@ -88,41 +88,47 @@ fn read(body: &[u8], items: &mut Items, cursor: &mut usize) -> Result<bool> {
     }
     let pause_at = *cursor + ARRAY_BYTES_PER_CALL;
     while *cursor < pause_at {
-        let position = items.count() + 1;
-        let in_item = |fault| wrong_json(format!("in item {position}: {fault}"));
-        let (item, rest) = first_value(&array[*cursor..]).map_err(|it| in_item(it.message))?;
-        add(item.as_bytes(), 2, items)
-            .map_err(|it| if it.code == WRONG_JSON { in_item(it.message) } else { it })?;
+        let (item, rest) = first_value(&array[*cursor..]).map_err(|_| first_fault(body))?;
+        if !item.starts_with('{') {
+            return Err(wrong_json(format!("item {} is not an object", items.count() + 1)));
+        }
+        add(item.as_bytes(), 2, items)?;
         match rest.trim_ascii_start() {
             [b',', rest @ ..] => *cursor = array.len() - rest.len(),
             [b']', rest @ ..] if rest.trim_ascii().is_empty() => return Ok(true),
-            _ => return Err(wrong_json(format!("item {position} is followed by neither , nor a last ]"))),
+            _ => return Err(first_fault(body)),
         }
     }
     Ok(false)
 }
 
+/// Reads a faulty body from its start, which gives the true line and column.
+fn first_fault(body: &[u8]) -> Refusal {
+    serde_json::from_slice::<&RawValue>(body)
+        .map_or_else(wrong_json, |_| wrong_json("it is no array of items"))
+}
+
 /// `depth` is how many arrays and objects lie around the item's fields.
 fn add(object: &[u8], depth: usize, items: &mut Items) -> Result<()> {
+    let position = items.count() + 1;
     let (mut key, mut priority, mut misspelt, mut value, mut unknown) = (None, None, None, None, None);
     json::members(object, wrong_json, |name, field| {
-        match &*name {
-            "key" => key = Some(field),
-            "priority" => priority = Some(field),
-            "prority" => misspelt = Some(field),
-            "value" => value = Some(field),
-            _ => _ = unknown.get_or_insert(name),
-        }
-        Ok(())
+        let earlier = match &*name {
+            "key" => key.replace(field),
+            "priority" => priority.replace(field),
+            "prority" => misspelt.replace(field),
+            "value" => value.replace(field),
+            _ => {
+                unknown.get_or_insert(name);
+                return Ok(());
+            }
+        };
+        earlier.map_or(Ok(()), |_| Err(malformed(format!("item {position} has two of {name}; give one"))))
     })?;
-    let position = items.count() + 1;
     let key = compact(key.ok_or_else(|| malformed(format!("item {position} has no key")))?, depth)?;
     if let Some(unknown) = unknown {
         let fault = format!("item {position} has the unknown field {}", quoted(&*unknown));
         return Err(malformed(fault + "; it takes key, priority and value, and your own data goes in value"));
-    } else if key.len() > MAX_KEY_BYTES {
-        let fault = format!("the key of item {position} is over 64 KiB; your own data goes in value");
-        return Err(Code::TOO_LARGE.because(fault));
     }
     let priority = match priority.or(misspelt) {
         None => DEFAULT_PRIORITY,
@@ -130,7 +136,7 @@ fn add(object: &[u8], depth: usize, items: &mut Items) -> Result<()> {
             .map_err(|_| malformed(format!("the priority of item {position} is not a finite number")))?,
     };
     let value = value.map(|value| compact(value, depth)).transpose()?;
-    items.add(&canonical(&mut &*key)?, priority, value.as_deref());
+    items.add(&canonical(&mut &*key, &mut { MAX_KEY_BYTES })?, priority, value.as_deref());
     Ok(())
 }
 
@@ -144,26 +150,34 @@ fn first_value(json: &[u8]) -> Result<(&str, &[u8])> {
 /// One spelling for equal keys: sorted members, plain escapes, `1` for `1.0`. Integers keep every digit.
 ///
 /// Takes a value off the front of `json`, which is valid and compact, reading each byte once however deep it lies.
-fn canonical(json: &mut &str) -> Result<String> {
+/// `room` is how many bytes the key may still take.
+fn canonical(json: &mut &str, room: &mut usize) -> Result<String> {
     let is_array = json.starts_with('[');
     if !is_array && !json.starts_with('{') {
-        return canonical_scalar(json);
+        return canonical_scalar(json).and_then(|text| spend(room, text.len()).map(|()| text));
     }
+    spend(room, 1)?;
     let (mut elements, mut members) = (Vec::new(), BTreeMap::new());
     *json = &json[1..];
     while !json.starts_with([']', '}']) {
         *json = json.trim_start_matches(',');
-        let first = canonical(json)?;
+        spend(room, if is_array { 1 } else { 2 })?;
+        let first = canonical(json, room)?;
         if is_array {
             elements.push(first);
         } else {
             *json = &json[1..];
-            members.insert(first, canonical(json)?);
+            members.insert(first, canonical(json, room)?);
         }
     }
     *json = &json[1..];
     elements.extend(members.into_iter().map(|(name, value)| name + ":" + &value));
     Ok(if is_array { format!("[{}]", elements.join(",")) } else { format!("{{{}}}", elements.join(",")) })
+}
+
+fn spend(room: &mut usize, bytes: usize) -> Result<()> {
+    let too_long = || Code::TOO_LARGE.because("an item's key is over 64 KiB; your own data goes in value");
+    room.checked_sub(bytes).map(|left| *room = left).ok_or_else(too_long)
 }
 
 fn canonical_scalar(json: &mut &str) -> Result<String> {

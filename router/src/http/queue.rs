@@ -205,7 +205,9 @@ pub fn settings(request: &mut Request<'_>, context: &mut Context<'_>) -> Outcome
 /// Settings come in the query, or as a JSON object in which `null` clears one.
 pub fn configure(request: &mut Request<'_>, context: &mut Context<'_>) -> Outcome {
     if request.options.is_empty() || !request.body.is_empty() {
-        request.options.finish("settings in the query or in the body, not both")?;
+        if !request.options.is_empty() {
+            return Err(Code::BAD_OPTION.because("give settings in the query or in the body, not both"));
+        }
         let (body, mut settings) = (without_bom(request.body()?), Vec::new());
         let bad = |fault| malformed(format!("the settings must be a JSON object: {fault}"));
         json::members(body, bad, |name, value| {

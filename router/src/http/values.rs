@@ -67,7 +67,7 @@ impl<'a> Values<'a> {
             }
             // A name with an empty list is as much work as any.
             let name = if list.is_empty() { self.admit(name)? } else { name };
-            self.lists.insert(name, list);
+            self.lists.entry(name).or_default().append(&mut list);
             Ok(())
         })
     }

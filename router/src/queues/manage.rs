@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::change::{Change, Details, Settings, State};
-use super::push::Growth;
+use super::push::{Growth, places_left};
 use super::{Id, Priority, Queues, items, key};
 use crate::access::Right;
 use crate::options::count;
@@ -46,7 +46,7 @@ pub fn configure(context: &mut Context<'_>, name: &Name<'_>, options: &mut Optio
     let queues = &mut context.open::<Queues>(Right::Admin, name)?;
     if queues.get(name).is_none() {
         let mut growth = Growth::default();
-        growth.add(None, name, 0, 0)?;
+        growth.add(queues, None, name, 0, 0)?;
         growth.admit(queues)?;
     }
     queues.commit(Change::Configure { queue: name.borrowed(), settings });
@@ -117,15 +117,17 @@ pub fn move_all(context: &mut Context<'_>, name: &Name<'_>, to: &Name<'_>) -> Re
         return Err(Code::BAD_OPTION.because("a queue cannot be moved to itself"));
     }
     let Some(queue) = queues.get(name) else { return Ok(Moved::All(moved)) };
+    // The first step refuses a move that does not fit. A later one ends it if others have filled the target.
+    let most = if start == 0 { MOVES_PER_CALL } else { MOVES_PER_CALL.min(places_left(queues, to)) };
     let entries = queue.entries_from(start).take_while(|&(id, _)| end == 0 || id <= end);
-    let batch: Vec<_> = entries.take(MOVES_PER_CALL).map(|(id, entry)| (id, entry.details)).collect();
+    let batch: Vec<_> = entries.take(most).map(|(id, entry)| (id, entry.details)).collect();
     // Even a short move ends the connection's turn, or a pipeline of them would add up to a long one.
     let Some(&(last, _)) = batch.last() else { return Ok(Moved::All(moved)) };
     if start == 0 {
         // What arrives from now on stays, so that a busy queue cannot keep the move going for ever.
         end = queues.last_id;
         let mut growth = Growth::default();
-        growth.add(queues.get(to), to, queue.length() - queue.leased(), 0)?;
+        growth.add(queues, queues.get(to), to, queue.length() - queue.leased(), 0)?;
         growth.of_moved().admit(queues)?;
     }
     let expires = queues.get(to).and_then(|target| target.settings().expiry(queues.now()));

@@ -5,18 +5,35 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::change::Digest;
 use super::items::{self, Items};
-use super::push::{Growth, check_fan_out, open_all};
+use super::push::{Growth, check_fan_out, check_length, open_all};
 use super::{Open, key};
-use crate::units::quoted;
 use crate::{Code, Context, Name, Result, Step};
 
-/// The most that an item logs beside its body, new or not. It also bounds the work of a post to several queues.
-const ITEM_RECORD_BYTES: usize = Name::MAX_BYTES + 128;
+/// About what an item logs beside its body and its queue's name, new or not.
+const ITEM_RECORD_BYTES: usize = 64;
 /// Items times queues. About a millisecond of work.
 const PAIRS_PER_CALL: usize = 1000;
+
+/// What is kept for a long post, between its admission and its last step.
+#[derive(Debug, Default)]
+pub(super) struct Claim {
+    pub disk_bytes: u64,
+    pub memory_bytes: u64,
+    /// How many of the items are new, in each queue that has a `max_length`.
+    places: BTreeMap<Name<'static>, usize>,
+    unstored: AtomicUsize,
+}
+
+impl Claim {
+    /// At most how many messages the post has yet to add to a queue with a `max_length`.
+    pub fn places_in(&self, name: &Name<'_>) -> usize {
+        self.places.get(&name.owned()).map_or(0, |&new| new.min(self.unstored.load(Relaxed)))
+    }
+}
 
 #[derive(Default)]
 struct Posting {
@@ -25,14 +42,15 @@ struct Posting {
     cursor: usize,
     is_read: bool,
     is_long: bool,
-    /// Held by the long post whose turn it is, with the bytes of disk and memory that it was given.
-    turn: Option<Arc<(u64, u64)>>,
+    /// Held by the long post whose turn it is.
+    claim: Option<Arc<Claim>>,
     /// How many pairs of a queue and an item have been checked, queue by queue.
     checked: usize,
     /// In the queue being checked: each key's priority so far, and how many keys are new.
     sums: BTreeMap<Digest, f64>,
     new: usize,
     growth: Growth,
+    places: BTreeMap<Name<'static>, usize>,
     stored: usize,
 }
 
@@ -61,11 +79,11 @@ impl Posting {
         names: &[&Name<'_>],
         read: impl FnOnce(&mut Items, &mut usize) -> Result<bool>,
     ) -> Result<bool> {
-        if self.is_long && self.turn.is_none() {
+        if self.is_long && self.claim.is_none() {
             if queues.long_post.strong_count() > 0 {
                 return Ok(false);
             }
-            self.hold_turn(queues, (0, 0));
+            self.hold(queues, Claim::default());
         }
         if !self.is_read {
             self.is_read = read(&mut self.items, &mut self.cursor)?;
@@ -81,17 +99,28 @@ impl Posting {
             if self.checked < pairs {
                 return Ok(false);
             }
-            self.growth.admit(queues)?;
-            if self.is_long {
-                self.hold_turn(queues, self.growth.room());
-            }
+            self.admit(queues)?;
         }
         self.store_some(queues, names);
         Ok(self.stored == self.items.count())
     }
 
-    fn hold_turn(&mut self, queues: &mut Open<'_>, room: (u64, u64)) {
-        queues.volatile().long_post = Arc::downgrade(self.turn.insert(Arc::new(room)));
+    fn hold(&mut self, queues: &mut Open<'_>, claim: Claim) {
+        queues.volatile().long_post = Arc::downgrade(self.claim.insert(Arc::new(claim)));
+    }
+
+    fn admit(&mut self, queues: &mut Open<'_>) -> Result<()> {
+        // A queue that was checked in an earlier step may have grown since.
+        self.places.iter().try_for_each(|(name, &new)| check_length(queues, name, new))?;
+        self.growth.admit(queues)?;
+        if self.is_long {
+            let ((disk_bytes, memory_bytes), places) = (self.growth.room(), std::mem::take(&mut self.places));
+            self.hold(
+                queues,
+                Claim { disk_bytes, memory_bytes, places, unstored: self.items.count().into() },
+            );
+        }
+        Ok(())
     }
 
     fn bytes_each(&self) -> usize {
@@ -109,13 +138,19 @@ impl Posting {
         });
         *sum += item.priority;
         if !sum.is_finite() {
-            let fault = format!("the priority of {} would not be a finite number", quoted(item.key_text()));
-            return Err(Code::BAD_OPTION.because(fault));
+            let key = String::from_utf8_lossy(item.key_text());
+            return Err(
+                Code::BAD_OPTION.because(format!("the priority of {key:.60} would not be a finite number"))
+            );
         }
         self.checked += 1;
         if self.checked.is_multiple_of(count) {
             self.sums.clear();
-            self.growth.add(queue, name, std::mem::take(&mut self.new), self.bytes_each())?;
+            let new = std::mem::take(&mut self.new);
+            self.growth.add(queues, queue, name, new, self.bytes_each() + count * name.len())?;
+            if self.is_long && queue.is_some_and(|queue| queue.settings().max_length.is_some()) {
+                self.places.insert(name.owned(), new);
+            }
         }
         Ok(())
     }
@@ -127,6 +162,7 @@ impl Posting {
             names.iter().for_each(|name| item.post(queues, name, shared));
             self.stored += 1;
         }
+        self.claim.iter().for_each(|claim| claim.unstored.store(self.items.count() - self.stored, Relaxed));
         names.iter().for_each(|name| queues.wake(key(name)));
     }
 }

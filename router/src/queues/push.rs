@@ -86,7 +86,7 @@ impl<'a> Push<'a> {
         if let Some(id) = self.original(queue, queues.now()) {
             return Ok(Decision::Repeats(id));
         }
-        growth.add(queue, name, 1, self.body.len() + self.content_type.len())?;
+        growth.add(queues, queue, name, 1, self.body.len() + self.content_type.len())?;
         let details = self.details(queue, name, queues.now())?;
         Ok(Decision::Add { details, was_empty: queue.is_none_or(|queue| queue.ready() == 0) })
     }
@@ -170,6 +170,23 @@ pub(super) fn check_fan_out(queues: usize, bytes_each: usize) -> Result<()> {
     Ok(())
 }
 
+/// How many more messages a queue's `max_length` allows.
+pub(super) fn places_left(queues: &Queues, name: &Name<'_>) -> usize {
+    let Some(queue) = queues.get(name) else { return usize::MAX };
+    let taken = queue.length() + queues.long_post.upgrade().map_or(0, |claim| claim.places_in(name));
+    queue.settings().max_length.map_or(usize::MAX, |limit| (limit as usize).saturating_sub(taken))
+}
+
+pub(super) fn check_length(queues: &Queues, name: &Name<'_>, messages: usize) -> Result<()> {
+    match queues.get(name).and_then(|queue| Some((queue.length(), queue.settings().max_length?))) {
+        Some((length, limit)) if messages > places_left(queues, name) => Err(Code::QUEUE_FULL.because(format!(
+            "{} holds {length} messages and its max_length is {limit}; consume some, or raise the setting",
+            quoted(&**name),
+        ))),
+        _ => Ok(()),
+    }
+}
+
 /// What a request is about to add, gathered so that it is admitted whole or not at all.
 #[derive(Default)]
 pub(super) struct Growth {
@@ -182,21 +199,14 @@ impl Growth {
     #[inline(always)]
     pub fn add(
         &mut self,
+        queues: &Queues,
         queue: Option<&Queue>,
         name: &Name<'_>,
         messages: usize,
         bytes: usize,
     ) -> Result<()> {
-        if let Some(queue) = queue
-            && let Some(limit) = queue.settings().max_length
-            && messages > 0
-            && (queue.length() + messages) as u64 > limit
-        {
-            return Err(Code::QUEUE_FULL.because(format!(
-                "{} holds {} messages and its max_length is {limit}; consume some, or raise the setting",
-                quoted(&**name),
-                queue.length()
-            )));
+        if queue.is_some_and(|queue| queue.settings().max_length.is_some()) {
+            check_length(queues, name, messages)?;
         }
         self.queues += usize::from(queue.is_none());
         self.messages += messages;

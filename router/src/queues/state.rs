@@ -7,6 +7,7 @@ use triomphe::Arc;
 
 use super::change::{Change, Details, State};
 use super::entry::{Entry, Stored};
+use super::posting::Claim;
 use super::queue::Queue;
 use super::scrap::Scrap;
 use super::{Id, Open, Traffic, agenda, pop};
@@ -39,8 +40,8 @@ pub struct Queues {
     /// The time of this turn. It marks queues as used, which is not stored.
     pub(super) turn_time: Time,
     pub(super) traffic: Traffic,
-    /// The disk and memory kept for the long post that is under way, if one is.
-    pub(super) long_post: Weak<(u64, u64)>,
+    /// What is kept for the long post that is under way, if one is.
+    pub(super) long_post: Weak<Claim>,
     footprint: Footprint,
     scrap: Scrap,
 }
@@ -234,8 +235,8 @@ impl Structure for Queues {
 
     fn tick(queues: &mut Open<'_>) {
         queues.volatile().scrap.free_some();
-        if let Some(&(disk_bytes, memory_bytes)) = queues.long_post.upgrade().as_deref() {
-            queues.withhold(disk_bytes, memory_bytes);
+        if let Some(claim) = queues.long_post.upgrade() {
+            queues.withhold(claim.disk_bytes, claim.memory_bytes);
         }
         agenda::tick(queues);
     }

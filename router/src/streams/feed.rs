@@ -102,10 +102,6 @@ impl Feeds {
         }
     }
 
-    pub fn readers(&self, stream: Digest) -> usize {
-        self.by_digest.get(&stream).map_or(0, |feed| feed.readers)
-    }
-
     pub fn has_more(&self, stream: Digest, position: Position) -> bool {
         self.by_digest.get(&stream).is_some_and(|feed| position < feed.end())
     }

@@ -7,10 +7,8 @@ use crate::{Code, Context, Key, Refusal, Result};
 
 /// What one call reads back from disk.
 const LISTING_BYTES: usize = 256 << 10;
-/// What the live readers of one stream take in one round, together and each.
-const ROUND_BYTES: usize = 8 << 20;
-const SMALLEST_SHARE_BYTES: usize = 8 << 10;
-const LARGEST_SHARE_BYTES: usize = 2 << 20;
+/// What a live reader takes at a time.
+const SHARE_BYTES: usize = 2 << 20;
 
 /// Which of the kept messages are wanted.
 #[derive(Clone, Copy, Debug, Default)]
@@ -124,8 +122,7 @@ impl Reader {
         // The feed is ahead of the disk, and opening the structure is what holds the reply back.
         open(context, &self.secret)?;
         let (feeds, stream) = (context.memory::<Feeds>(), self.secret.digest());
-        let mut share =
-            (ROUND_BYTES / feeds.readers(stream)).clamp(SMALLEST_SHARE_BYTES, LARGEST_SHARE_BYTES);
+        let mut share = SHARE_BYTES;
         let is_in_time = feeds.read(stream, &mut self.position, |id, message| {
             take(id, message);
             share = share.saturating_sub(message.len());

@@ -96,6 +96,7 @@ fn a_bad_post_stores_none_of_its_items() {
         (r#"{"key":1}}"#, "Wrong JSON"),
         (r#"[{"key":1},2]"#, "Wrong JSON"),
         (r#"[{"key":1},]"#, "Wrong JSON"),
+        (r#"{"key":1,"key":2}"#, "two of key"),
         (r#"[{"key":1}{"key":2}]"#, "Wrong JSON"),
         (r#"[{"key":1}]]"#, "Wrong JSON"),
         (r#"[{"key":1}"#, "Wrong JSON"),
@@ -112,8 +113,10 @@ fn a_bad_post_stores_none_of_its_items() {
     let refusal = server.http("POST", "/a", "hello").json();
     assert_eq!(refusal["message"], "Wrong JSON");
     assert!(refusal["detail"].as_str().unwrap().contains("/queue/NAME"), "{refusal}");
+    let refusal = server.http("POST", "/a", "[\n{\"key\":1},\n{\"key\":3 4}]").json();
+    assert!(refusal["detail"].as_str().unwrap().contains("line 3 column 10"), "{refusal}");
     assert_refused(&server.http("POST", "/a,", r#"{"key":1}"#), 400, "empty");
-    let many = format!("[{}]", [r#"{"key":1}"#; 2000].join(","));
+    let many = format!("[{}]", [r#"{"key":1}"#; 20_000].join(","));
     let targets: Vec<_> = (0..100).map(|number| number.to_string()).collect();
     assert_refused(&server.http("POST", &format!("/{}", targets.join(",")), many), 413, "fewer");
     let long_key = format!(r#"{{"key":"{}"}}"#, "k".repeat(64 << 10));
@@ -121,6 +124,7 @@ fn a_bad_post_stores_none_of_its_items() {
     post(&server, "/a", "[ ]\n");
     assert_eq!(get(&server, "/queues").text(), "[]");
     post(&server, "/a", nested(128));
+    post(&server, "/a", format!(r#"{{"key":"{}"}}"#, r"\u00e9".repeat(30_000)));
 }
 
 /// Items with the keys below `count`, and then `last`.
@@ -173,6 +177,14 @@ fn a_long_post_is_stored_whole_though_its_sender_has_gone() {
     eventually("some are stored", || server.exchange("LEN\n") != "0\n");
     sender.reset();
     eventually("all are stored", || server.exchange("LEN\n") == "30000\n");
+}
+
+#[test]
+fn a_delete_ends_the_waits_of_hundreds() {
+    let server = Server::start();
+    let waiters: Vec<_> = (0..200).map(|_| server.begin_get("/a")).collect();
+    assert_eq!(server.http("DELETE", "/a", "").status, 204);
+    waiters.into_iter().for_each(|mut waiter| assert_eq!(waiter.response().status, 404));
 }
 
 #[test]

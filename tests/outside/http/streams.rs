@@ -52,6 +52,7 @@ fn every_value_becomes_a_list_of_strings() {
     assert_eq!(values("/stream/k?s=q", object), expected);
     assert_eq!(values("/stream/k?token=secret", "\u{feff}t=21&flag\r\n"), json!({"t": ["21"], "flag": [""]}));
     assert_eq!(values("/stream/k", ""), json!({}));
+    assert_eq!(values("/stream/k", r#"{"a":1,"a":[2]}"#), json!({"a": ["1", "2"]}));
     post(&server, "/stream/a%22b%5C?x=1", "");
     assert_eq!(messages(&server, "/stream/a%22b%5C")[0]["name"], "a\"b\\");
 }
