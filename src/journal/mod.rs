@@ -269,8 +269,10 @@ impl Journal {
         let is_idle = payload_bytes == 0 && now >= self.idle_at;
         if std::mem::take(&mut self.wants_frame) || payload_bytes > 0 {
             let next = self.address + (2 * FRAME_HEADER_BYTES + payload_bytes) as u64;
-            let buffer =
+            let mut buffer =
                 self.spares.pop().unwrap_or_else(|| Vec::with_capacity(payload_bytes + payload_bytes / 4));
+            // The log's thread read it last. Taking it back from that core in one sweep beats a miss per change.
+            buffer.fill(0);
             let payload = Bytes::from(store.ledger.batch.restart(next, buffer));
             let stamp = Stamp { index: self.stamp.index + 1, time: now, ..self.stamp };
             if let Some(replication) = &mut self.replication {

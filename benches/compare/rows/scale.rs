@@ -44,7 +44,7 @@ pub fn footprint() -> Vec<Row> {
         |server| restart_time(server, 5 * MILLION)
     });
     let restart = restart.unit(Seconds).times(1.0 / 3.0);
-    memory.map(|row| row.unit(Bytes)).into_iter().chain([restart]).map(Row::once).collect()
+    memory.map(|row| row.unit(Bytes).once()).into_iter().chain([restart]).collect()
 }
 
 /// Cost must not grow with what is stored, so these rows set hopperq beside itself when nearly empty.

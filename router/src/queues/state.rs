@@ -69,8 +69,7 @@ impl Queues {
     #[inline(always)]
     pub(super) fn edit<T>(&mut self, name: &Name<'_>, edit: impl FnOnce(&mut Queue) -> T) -> Option<T> {
         let queue = unshared(self.by_name.get_mut(name)?);
-        self.footprint -= queue.footprint(name.len());
-        let held = queue.held();
+        let (footprint, held) = (queue.footprint(name.len()), queue.held());
         let value = edit(queue);
         // Recovery, which comes before the first turn, is not traffic.
         if self.turn_time != Time::default() {
@@ -78,6 +77,7 @@ impl Queues {
             self.traffic.count(held, queue.held());
         }
         self.footprint += queue.footprint(name.len());
+        self.footprint -= footprint;
         queue.used_at = self.turn_time;
         let due = queue.next_due();
         if due < queue.booked_at {
