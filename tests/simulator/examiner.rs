@@ -98,7 +98,10 @@ impl Examiner {
         match server::recover(&SimulatedDisk::new(image, self.disk_bytes), Config::default(), 0) {
             Err(error) => {
                 let is_clear = matches!(error.kind(), ErrorKind::InvalidData | ErrorKind::Unsupported);
-                assert!(is_clear && error.to_string().contains(name), "bit {bit} of {name} gives: {error}");
+                assert!(
+                    is_clear && error.to_string().contains(name),
+                    "unclear: bit {bit} of {name} gives: {error}"
+                );
                 self.tally.add("flipped bits refused at the start");
             }
             Ok((store, mut journal)) => {
