@@ -153,7 +153,7 @@ fn a_waiter_that_leaves_swallows_nothing_even_as_a_push_arrives() {
             _ => waiter.send("GET /default HTTP/1.1\r\n\r\n"),
         };
         assert_eq!(pusher.ask("PING"), "PONG");
-        let leave = || if round % 2 == 0 { drop(waiter) } else { waiter.reset() };
+        let leave = || if round % 2 == 0 { waiter.close() } else { waiter.reset() };
         // Stopped, the server finds the push first and learns only afterwards that the waiter has gone.
         let is_racing = round % 4 < 2;
         if is_racing {

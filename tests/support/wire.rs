@@ -80,7 +80,12 @@ impl Wire {
     }
 
     pub fn reset(self) {
-        rustix::net::sockopt::set_socket_linger(self.stream(), Some(Duration::ZERO)).unwrap();
+        rustix::net::connect_unspec(self.stream()).unwrap();
+    }
+
+    /// Dropping it is not enough while a child that another test is starting has a copy of the descriptor.
+    pub fn close(self) {
+        self.stream().shutdown(Shutdown::Both).unwrap();
     }
 
     /// Sends the bytes, half-closes, and gives all that comes back.
