@@ -53,8 +53,13 @@ pub fn quoted(text: impl AsRef<[u8]>) -> String {
 /// The digits of a number. Formatting takes many times as long.
 #[inline]
 pub(crate) fn hexadecimal(number: u64) -> impl Iterator<Item = u8> {
-    let places = (0..number.max(1).ilog2() / 4 + 1).rev();
-    places.map(move |place| b"0123456789abcdef"[(number >> (4 * place) & 15) as usize])
+    (0..number.max(1).ilog2() / 4 + 1).rev().map(move |place| hexadecimal_digit(number, place))
+}
+
+/// One digit of a number, counting places from the right.
+#[inline]
+pub(crate) fn hexadecimal_digit(number: u64, place: u32) -> u8 {
+    b"0123456789abcdef"[(number >> (4 * place) & 15) as usize]
 }
 
 fn scaled(text: &str, units: &[(&str, f64)]) -> Option<f64> {

@@ -12,7 +12,7 @@ use crate::{Refusal, Result};
 
 const MAX_NESTING: usize = 128;
 
-type Text<'a> = Cow<'a, str>;
+pub type Text<'a> = Cow<'a, str>;
 
 /// Gives `take` each member of an object, until it refuses. `bad` words a fault in the JSON itself.
 pub fn members<'a>(

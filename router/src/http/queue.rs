@@ -13,6 +13,7 @@ use super::reply::{JSON, NOT_FOUND, OK, Reply, TEXT, header, number_header};
 use super::request::{decoded_name, segments};
 use super::{Outcome, Request, malformed};
 use crate::queues::{self, Message, Moved, Page, Pop, Popped, Push, Verdict};
+use crate::units::hexadecimal_digit;
 use crate::{Code, Context, Name, Options, Result, Step};
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(30);
@@ -148,7 +149,7 @@ fn script(reply: Reply<'_>, callback: &str, argument: &str, context: &mut Contex
     // Escapes keep the text whole in a page of any encoding.
     let mut script = format!("{callback}(").into_bytes();
     for unit in argument.encode_utf16() {
-        let digit = |place: u16| b"0123456789abcdef"[usize::from(unit >> (4 * place) & 15)];
+        let digit = |place| hexadecimal_digit(unit.into(), place);
         match u8::try_from(unit) {
             Ok(byte) if byte.is_ascii() => script.push(byte),
             _ => script.extend_from_slice(&[b'\\', b'u', digit(3), digit(2), digit(1), digit(0)]),
@@ -204,10 +205,10 @@ pub fn settings(request: &mut Request<'_>, context: &mut Context<'_>) -> Outcome
 
 /// Settings come in the query, or as a JSON object in which `null` clears one.
 pub fn configure(request: &mut Request<'_>, context: &mut Context<'_>) -> Outcome {
-    if request.options.is_empty() || !request.body.is_empty() {
-        if !request.options.is_empty() {
-            return Err(Code::BAD_OPTION.because("give settings in the query or in the body, not both"));
-        }
+    if !request.options.is_empty() && !request.body.is_empty() {
+        return Err(Code::BAD_OPTION.because("give settings in the query or in the body, not both"));
+    }
+    if request.options.is_empty() {
         let (body, mut settings) = (without_bom(request.body()?), Vec::new());
         let bad = |fault| malformed(format!("the settings must be a JSON object: {fault}"));
         json::members(body, bad, |name, value| {

@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
-use super::json;
+use super::json::{self, Text};
 use super::malformed;
 use super::request::pairs;
 use crate::units::quoted;
@@ -17,7 +17,6 @@ use crate::{Code, Options, Result};
 const MAX_VALUES: usize = 10_000;
 
 type Bytes<'a> = Cow<'a, [u8]>;
-type Text<'a> = Cow<'a, str>;
 
 #[derive(Default, Serialize)]
 #[serde(transparent)]

@@ -123,7 +123,7 @@ impl Lines {
 
         let (word, rest) = split_verb(line);
         let found = Syntax::find(&self.verbs, word).copied();
-        if found.is_none() && !self.knows(word) && is_request_target(rest) {
+        if found.is_none() && built_in(word).is_none() && is_request_target(rest) {
             // Its headers and body may be anyone's text, such as a web page's.
             let fault =
                 "this connection speaks lines, not HTTP; open another, and check that --routers has http";
@@ -158,8 +158,9 @@ impl Lines {
         data: &[u8],
         context: &mut Context<'_>,
     ) -> Result<Outcome> {
+        let statement = &mut Statement { usage: syntax.usage, rest, data };
         let off = || Code::ROUTER_OFF.because("this verb's router is off; add it to the server's --routers");
-        self.routers[syntax.router.ok_or_else(off)?].run(syntax, rest, data, context)
+        self.routers[syntax.router.ok_or_else(off)?].run(syntax.position, statement, context)
     }
 
     /// A statement whose line gives the length of the bytes that follow it.

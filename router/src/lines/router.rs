@@ -50,7 +50,7 @@ pub(super) struct Syntax {
     pub data: Data,
     /// The router's position, or `None` if it is turned off.
     pub router: Option<usize>,
-    position: usize,
+    pub position: usize,
 }
 
 impl Syntax {
@@ -77,9 +77,8 @@ fn outline(word: &[u8]) -> u32 {
 pub(super) trait Erased {
     fn run(
         &mut self,
-        syntax: &Syntax,
-        rest: &[u8],
-        data: &[u8],
+        verb: usize,
+        statement: &mut Statement<'_>,
         context: &mut Context<'_>,
     ) -> Result<Outcome>;
     fn refused(&mut self, usage: &str);
@@ -91,12 +90,11 @@ pub(super) trait Erased {
 impl<R: Router> Erased for R {
     fn run(
         &mut self,
-        syntax: &Syntax,
-        rest: &[u8],
-        data: &[u8],
+        verb: usize,
+        statement: &mut Statement<'_>,
         context: &mut Context<'_>,
     ) -> Result<Outcome> {
-        (R::VERBS[syntax.position].run)(self, &mut Statement { usage: syntax.usage, rest, data }, context)
+        (R::VERBS[verb].run)(self, statement, context)
     }
 
     fn refused(&mut self, usage: &str) {

@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use sha2::{Digest as _, Sha256};
 
 use super::state::Digest;
+use crate::units::hexadecimal_digit;
 use crate::{Code, Key, Name, Result};
 
 /// A stream's key, which lets one read and write, or the key's SHA-256, which lets one only write.
@@ -21,8 +22,8 @@ impl<'a> Secret<'a> {
     pub fn key(key: &'a [u8]) -> Result<Self> {
         let name = Name::new(key)?;
         let hash = Sha256::digest(key);
-        let digit = |nth: usize| hash[nth / 2] >> (4 - nth % 2 * 4) & 15;
-        Ok(Secret::new(Some(name), std::array::from_fn(|nth| b"0123456789abcdef"[usize::from(digit(nth))])))
+        let digit = |nth: usize| hexadecimal_digit(hash[nth / 2].into(), 1 - nth as u32 % 2);
+        Ok(Secret::new(Some(name), std::array::from_fn(digit)))
     }
 
     pub fn hash(hex: &[u8]) -> Result<Self> {
