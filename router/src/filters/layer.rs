@@ -1,5 +1,7 @@
 //! One counting filter of fixed size. Where an item's counters lie is part of the stored format.
 
+use std::hint::black_box;
+
 use serde::{Deserialize, Serialize};
 use triomphe::Arc;
 
@@ -74,8 +76,9 @@ impl Layer {
         self.allocated_chunks * CHUNK_BYTES as u64
     }
 
+    /// Also reads the count that an add will check, so that its cache miss overlaps with those of a match.
     pub fn has_chunk_for(&self, hash: Hash) -> bool {
-        self.chunk(self.shape.locate(hash).0).is_some()
+        self.chunk(self.shape.locate(hash).0).inspect(|chunk| _ = black_box(chunk.is_unique())).is_some()
     }
 
     pub fn matches(&self, hash: Hash) -> bool {
@@ -109,7 +112,7 @@ impl Layer {
     }
 
     pub fn chunks(&self) -> impl Iterator<Item = (u32, &Chunk)> {
-        (0..self.shape.chunks).filter_map(|position| Some((position, self.chunk(position as usize)?)))
+        (0..self.shape.chunks).filter_map(|position| Some((position, &**self.chunk(position as usize)?)))
     }
 
     pub fn restore(&mut self, position: u32, counters: &[u8]) {
@@ -123,8 +126,8 @@ impl Layer {
         self.nonzero_counters += chunk.iter().map(nonzero).sum::<u64>();
     }
 
-    fn chunk(&self, position: usize) -> Option<&Chunk> {
-        self.shelves[position / SHELF_CHUNKS].as_ref()?[position % SHELF_CHUNKS].as_deref()
+    fn chunk(&self, position: usize) -> Option<&Arc<Chunk>> {
+        self.shelves[position / SHELF_CHUNKS].as_ref()?[position % SHELF_CHUNKS].as_ref()
     }
 }
 

@@ -44,11 +44,11 @@ pub fn add(context: &mut Context<'_>, name: &Name<'_>, item: &[u8]) -> Result<bo
         commit(&mut filters, name, Edit::Added(hash));
         return Ok(true);
     };
+    let has_chunk = filter.layers.last().is_some_and(|newest| newest.has_chunk_for(hash));
     let is_new = filter.oldest_match(hash).is_none();
     match filter.layers.last() {
         Some(newest) if !is_new || !newest.is_full() => {
-            let allocates = is_new && !newest.has_chunk_for(hash);
-            let chunk_bytes = if allocates { CHUNK_BYTES as u64 } else { 0 };
+            let chunk_bytes = if is_new && !has_chunk { CHUNK_BYTES as u64 } else { 0 };
             filters.admit(change_bytes + chunk_bytes, chunk_bytes)?;
         }
         _ => {
