@@ -65,6 +65,11 @@ impl FileHeader {
         checksum == xxh3_64(fields).to_le_bytes()
     }
 
+    /// In a segment, the address in the log of this offset.
+    pub fn address_at(&self, offset: u64) -> u64 {
+        self.address + (offset - FILE_HEADER_BYTES as u64)
+    }
+
     /// Where the file's frames begin.
     pub fn first_link(&self) -> Link {
         let seed = xxh3_64(&self.encode());

@@ -9,6 +9,7 @@ pub(crate) mod bodies;
 mod compaction;
 pub(crate) mod files;
 pub(crate) mod history;
+mod read_ahead;
 pub(crate) mod reader;
 pub(crate) mod recovery;
 mod replication;

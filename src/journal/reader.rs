@@ -57,7 +57,7 @@ impl FrameReader {
 
     /// In a segment, the address in the log of the next frame.
     pub fn address(&self) -> u64 {
-        self.header.address + (self.link.offset - FILE_HEADER_BYTES as u64)
+        self.header.address_at(self.link.offset)
     }
 
     /// The next frame with its payload, or `None` where the chain ends or breaks.

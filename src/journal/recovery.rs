@@ -16,8 +16,12 @@ use hopperq_router::host::{ReplayError, Structures};
 use super::disk::{Disk, Mode};
 use super::files::{self, BodyFile, Manifest, SNAPSHOT, UNFINISHED_SNAPSHOT};
 use super::frame::{FILE_HEADER_BYTES, FRAME_HEADER_BYTES, FileKind, FrameKind, Link, Stamp};
+use super::read_ahead::{Apply, read_ahead};
 use super::reader::{FrameReader, damage};
 use super::space::LastSnapshot;
+
+/// A shorter segment is read sooner than a thread is started.
+const READ_AHEAD_FROM_BYTES: u64 = 2 << 20;
 
 pub struct Recovered {
     pub salt: u64,
@@ -137,9 +141,29 @@ fn replay_segment(
     stamp: &mut Stamp,
     mut note: impl FnMut(u64),
 ) -> io::Result<(bool, u64)> {
+    let (path, header) = (reader.path().to_owned(), reader.header);
+    let apply = &mut |offset, records: &[u8]| {
+        let address = header.address_at(offset);
+        note(address);
+        structures
+            .replay(records, address + FRAME_HEADER_BYTES as u64)
+            .map_err(|error| unreadable(&path, offset, &error))
+    };
+    if reader.size < READ_AHEAD_FROM_BYTES {
+        read_segment(reader, stamp, apply)
+    } else {
+        read_ahead(|apply| read_segment(reader, stamp, apply), apply)
+    }
+}
+
+fn read_segment(
+    reader: &mut FrameReader,
+    stamp: &mut Stamp,
+    apply: &mut Apply<'_>,
+) -> io::Result<(bool, u64)> {
     let mut last_write = reader.link.offset;
     loop {
-        let (link, address) = (reader.link, reader.address());
+        let link = reader.link;
         match reader.next_frame()? {
             Some((header, _))
                 if header.stamp.index != stamp.index + u64::from(header.kind == FrameKind::Changes) =>
@@ -147,14 +171,11 @@ fn replay_segment(
                 return Err(reader.damage(link.offset, "a frame is out of sequence"));
             }
             Some((header, records)) if header.kind == FrameKind::Changes => {
-                structures
-                    .replay(records, address + FRAME_HEADER_BYTES as u64)
-                    .map_err(|error| unreadable(reader.path(), link.offset, &error))?;
+                apply(link.offset, records)?;
                 if header.synced == stamp.index {
                     last_write = link.offset;
                 }
                 *stamp = header.stamp;
-                note(address);
             }
             end => {
                 let is_sealed = end.is_some_and(|(header, _)| header.kind == FrameKind::Seal);
