@@ -9,8 +9,6 @@ use crate::{Name, Time};
 
 /// About a quarter of a millisecond of work, so that a million timers due together do not freeze the loop.
 const STEPS_PER_TICK: usize = 1000;
-/// How long a queue that holds nothing and has no settings is kept.
-const FORGET_AFTER: Duration = Duration::from_secs(300);
 
 pub(super) fn tick(queues: &mut Open<'_>) {
     let now = queues.now();
@@ -57,8 +55,7 @@ fn retire_or_book(queues: &mut Open<'_>, name: &Name<'_>) {
         queues.volatile().edit(name, |_| ());
     }
     let Some(queue) = queues.get(name) else { return };
-    let expire_idle = queues.config.expire_idle;
-    let forget_after = expire_idle.map_or(FORGET_AFTER, |limit| limit.min(FORGET_AFTER));
+    let (expire_idle, forget_after) = (queues.config.expire_idle, queues.config.forget_after());
     let (forget_at, expire_at) =
         (queue.used_at + forget_after, expire_idle.map_or(Time::NEVER, |limit| queue.used_at + limit));
     let looks = [forget_at, expire_at, now + forget_after].into_iter().filter(|look| *look > now);

@@ -27,6 +27,13 @@ impl Default for Config {
     }
 }
 
+impl Config {
+    /// How long a queue that holds nothing and has no settings is kept.
+    pub(super) fn forget_after(&self) -> Duration {
+        self.expire_idle.unwrap_or(Duration::MAX).min(Duration::from_secs(300))
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Queues {
     pub(super) config: Config,
@@ -68,7 +75,28 @@ impl Queues {
     /// Alters a queue, if it exists, keeping the totals and the agenda right.
     #[inline(always)]
     pub(super) fn edit<T>(&mut self, name: &Name<'_>, edit: impl FnOnce(&mut Queue) -> T) -> Option<T> {
-        let queue = unshared(self.by_name.get_mut(name)?);
+        self.edit_else(name, |_| (), edit)
+    }
+
+    #[inline(always)]
+    fn edit_or_create(&mut self, name: &Name<'_>, edit: impl FnOnce(&mut Queue)) {
+        self.edit_else(name, |queues| queues.create(name), edit);
+    }
+
+    #[inline(always)]
+    fn edit_else<T>(
+        &mut self,
+        name: &Name<'_>,
+        if_missing: impl FnOnce(&mut Queues),
+        edit: impl FnOnce(&mut Queue) -> T,
+    ) -> Option<T> {
+        let queue = unshared(match self.by_name.get_mut(name) {
+            Some(queue) => queue,
+            None => {
+                if_missing(self);
+                self.by_name.get_mut(name)?
+            }
+        });
         let (footprint, held) = (queue.footprint(name.len()), queue.held());
         let value = edit(queue);
         // Recovery, which comes before the first turn, is not traffic.
@@ -94,16 +122,17 @@ impl Queues {
         queue.used_at = self.turn_time;
     }
 
-    #[inline(always)]
-    fn edit_or_create(&mut self, name: &Name<'_>, mut edit: impl FnMut(&mut Queue)) {
-        if self.edit(name, &mut edit).is_none() {
-            let queue = Queue::default();
-            self.footprint += queue.footprint(name.len());
-            self.agenda.insert((queue.booked_at, name.owned()), ());
-            self.by_name.insert(name.owned(), Arc::new(queue));
-            self.alphabetical.insert((**name).into(), ());
-            self.edit(name, edit);
+    #[cold]
+    fn create(&mut self, name: &Name<'_>) {
+        let mut queue = Queue::default();
+        // One that is recovered stays due at once, to start its idle time.
+        if self.turn_time != Time::default() {
+            queue.booked_at = self.turn_time + self.config.forget_after();
         }
+        self.footprint += queue.footprint(name.len());
+        self.agenda.insert((queue.booked_at, name.owned()), ());
+        self.by_name.insert(name.owned(), Arc::new(queue));
+        self.alphabetical.insert((**name).into(), ());
     }
 
     /// Sets when the agenda next looks at a queue.
