@@ -209,6 +209,7 @@ fn conclude<'a>(
     acknowledge(context)
 }
 
+#[inline(always)]
 fn seconds_to_wait(statement: &mut Statement<'_>) -> Result<Duration> {
     let Some(word) = statement.next_word() else { return Ok(Duration::ZERO) };
     statement.end()?;

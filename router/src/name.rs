@@ -106,7 +106,7 @@ impl fmt::Display for Name<'_> {
 }
 
 impl PartialEq<Name<'_>> for Name<'_> {
-    #[inline]
+    #[inline(always)]
     fn eq(&self, other: &Name<'_>) -> bool {
         self.hash == other.hash && **self == **other
     }

@@ -97,7 +97,7 @@ impl<K: Ord + Clone, V: Clone> SortedMap<K, V> {
     }
 
     /// The first entry above `key`. Going on from that one takes no search.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn after(&self, key: &K) -> Option<&(K, V)> {
         let (chunk, found) = self.search(key);
         let (chunk, position) = match found.map_or_else(|above| above, |same| same + 1) {
@@ -144,7 +144,7 @@ impl<K: Ord + Clone, V: Clone> SortedMap<K, V> {
         None
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn remove<Q>(&mut self, key: &Q) -> Option<V>
     where
         K: PartialOrd<Q>,
@@ -222,8 +222,13 @@ impl<K: Ord + Clone, V: Clone> SortedMap<K, V> {
     where
         K: PartialOrd<Q>,
     {
+        let is_key = |entry: Option<&(K, V)>| entry.is_some_and(|(held, _)| *held == *key);
         // Many maps have one entry, and in a queue most searches are for the oldest.
-        if self.first().is_some_and(|(first, _)| *first == *key) { (0, Ok(0)) } else { self.search_all(key) }
+        if is_key(self.first()) {
+            return (0, Ok(0));
+        }
+        let (chunk, position) = self.hint.get();
+        if is_key(self.entry_at((chunk, position))) { (chunk, Ok(position)) } else { self.search_all(key) }
     }
 
     #[inline(never)]
@@ -231,11 +236,6 @@ impl<K: Ord + Clone, V: Clone> SortedMap<K, V> {
     where
         K: PartialOrd<Q>,
     {
-        let is_key = |entry: Option<&(K, V)>| entry.is_some_and(|(held, _)| *held == *key);
-        let (chunk, position) = self.hint.get();
-        if is_key(self.entry_at((chunk, position))) {
-            return (chunk, Ok(position));
-        }
         let chunk = match self.rest.front() {
             Some(second) if second.floor <= *key => partition_point(&self.rest, |chunk| chunk.floor <= *key),
             _ => 0,
@@ -243,7 +243,8 @@ impl<K: Ord + Clone, V: Clone> SortedMap<K, V> {
         let entries = self.chunk(chunk);
         let position = partition_point(entries, |(held, _)| *held < *key);
         self.hint.set(chunk, position);
-        (chunk, if is_key(entries.get(position)) { Ok(position) } else { Err(position) })
+        let is_found = entries.get(position).is_some_and(|(held, _)| *held == *key);
+        (chunk, if is_found { Ok(position) } else { Err(position) })
     }
 }
 

@@ -155,10 +155,9 @@ impl<H: Handler, S: Socket> Engine<H, S> {
         connection.peer.notified = false;
         self.transactions += u64::from(self.store.ledger.batch.records().len() > logged);
         if !self.store.ledger.deliveries.is_empty() {
-            let end = connection.output_end();
-            connection
-                .deliveries
-                .extend(self.store.ledger.deliveries.drain(..).map(|delivery| (end, delivery)));
+            let (end, deliveries) = (connection.output_end(), &mut self.store.ledger.deliveries);
+            deliveries.iter().for_each(|&delivery| connection.deliveries.push_back((end, delivery)));
+            deliveries.clear();
         }
         let peer = &mut connection.peer;
         let is_over = peer.input_ended || peer.input_stalled;

@@ -41,6 +41,23 @@ impl BodyReader {
         self.files.splice(..covered, files).filter(|file| !kept.contains(&file.name())).collect()
     }
 
+    #[inline(never)]
+    fn read_block(&mut self, address: u64, length: usize) -> io::Result<Bytes> {
+        if length > LONGEST_READ_BYTES / 2 {
+            return self.read(address, length, length);
+        }
+        // A read near the end of a block is its reader moving on, so it replaces that block with a longer one.
+        let is_near = |(start, block): &(u64, Bytes)| {
+            (*start..start + (block.len() + FIRST_READ_BYTES) as u64).contains(&address)
+        };
+        let passed = self.blocks.iter().position(is_near).and_then(|position| self.blocks.remove(position));
+        let wanted = passed.map_or(FIRST_READ_BYTES, |(_, block)| (block.len() * 4).min(LONGEST_READ_BYTES));
+        let block = self.read(address, length, wanted)?;
+        self.blocks.truncate(CACHED_BLOCKS - 1);
+        self.blocks.push_front((address, block.clone()));
+        Ok(block.slice(..length))
+    }
+
     /// Reads at least `length` bytes, and up to `wanted` if they lie together.
     fn read(&mut self, address: u64, length: usize, wanted: usize) -> io::Result<Bytes> {
         let file = position_of(&self.files, address).map(|position| &self.files[position]);
@@ -75,19 +92,7 @@ impl Bodies for BodyReader {
         if let Some(found) = self.blocks.iter().find_map(|block| slice(block, address, length)) {
             return Ok(found);
         }
-        if length > LONGEST_READ_BYTES / 2 {
-            return self.read(address, length, length);
-        }
-        // A read near the end of a block is its reader moving on, so it replaces that block with a longer one.
-        let is_near = |(start, block): &(u64, Bytes)| {
-            (*start..start + (block.len() + FIRST_READ_BYTES) as u64).contains(&address)
-        };
-        let passed = self.blocks.iter().position(is_near).and_then(|position| self.blocks.remove(position));
-        let wanted = passed.map_or(FIRST_READ_BYTES, |(_, block)| (block.len() * 4).min(LONGEST_READ_BYTES));
-        let block = self.read(address, length, wanted)?;
-        self.blocks.truncate(CACHED_BLOCKS - 1);
-        self.blocks.push_front((address, block.clone()));
-        Ok(block.slice(..length))
+        self.read_block(address, length)
     }
 
     fn locate(&self, address: u64) -> String {

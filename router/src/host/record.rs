@@ -128,6 +128,7 @@ fn reference(body: Body) -> (u8, u32, u64) {
 }
 
 /// Seeded with the address, so that sound bytes from the wrong place do not pass.
+#[inline(always)]
 fn checksum(body: Body, label: &[u8], data: &[u8]) -> [u8; Body::CHECKSUM_BYTES] {
     (xxh3_64_with_seed(data, xxh3_64_with_seed(label, body.address())) as u32).to_le_bytes()
 }

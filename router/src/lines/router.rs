@@ -64,7 +64,8 @@ impl Syntax {
     #[inline]
     pub fn find<'a>(verbs: &'a [Syntax], word: &[u8]) -> Option<&'a Syntax> {
         let outline = outline(word);
-        verbs.iter().find(|verb| verb.outline == outline && verb.word.as_bytes().eq_ignore_ascii_case(word))
+        let spells = |verb: &[u8]| verb == word || verb.eq_ignore_ascii_case(word);
+        verbs.iter().find(|verb| verb.outline == outline && spells(verb.word.as_bytes()))
     }
 }
 

@@ -123,10 +123,10 @@ fn front(queues: &mut Open<'_>, name: &Name<'_>) -> Popped<(Id, Entry)> {
         match queue.front() {
             None => return Popped::Empty,
             Some(_) if queue.detailed().first_twins().is_some() => _ = items::merge_twins(queues, name),
-            Some((id, entry)) if entry.details.has_expired(queues.now()) => {
+            Some((id, _, details)) if details.has_expired(queues.now()) => {
                 queues.commit(Change::Remove { queue: name.borrowed(), id });
             }
-            Some(found) => return Popped::Found(found),
+            Some((id, &stored, &details)) => return Popped::Found((id, Entry { stored, details })),
         }
     }
     Popped::Pending(Step::Yield)

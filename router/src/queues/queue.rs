@@ -103,7 +103,7 @@ impl Queue {
         *details == Details::PLAIN && Some(id) > self.last_reserved
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, id: Id) -> Option<Entry> {
         let may_be_plain = self.plain.first().is_some_and(|(first, _)| *first <= id);
         let entry = if may_be_plain && let Some(stored) = self.plain.remove(&id) {
@@ -152,16 +152,20 @@ impl Queue {
 
     /// The next message to deliver.
     #[inline(always)]
-    pub fn front(&self) -> Option<(Id, Entry)> {
+    pub fn front(&self) -> Option<(Id, &Stored, &Details)> {
         let Detailed { ready, entries, .. } = self.detailed();
-        let plain = self.last_reserved.map_or_else(|| self.plain.first(), |id| self.plain.after(&id));
+        let plain =
+            if let Some(id) = self.last_reserved { self.plain.after(&id) } else { self.plain.first() };
         match (plain, ready.first()) {
-            (Some(&(id, stored)), ranked)
-                if ranked.is_none_or(|(rank, ())| Rank::new(DEFAULT_PRIORITY, id) < *rank) =>
+            (Some((id, stored)), ranked)
+                if ranked.is_none_or(|(rank, ())| Rank::new(DEFAULT_PRIORITY, *id) < *rank) =>
             {
-                Some((id, Entry::plain(stored)))
+                Some((*id, stored, &Details::PLAIN))
             }
-            (_, ranked) => ranked.and_then(|(rank, ())| Some((rank.id, *entries.get(&rank.id)?))),
+            (_, ranked) => {
+                let id = ranked?.0.id;
+                entries.get(&id).map(|Entry { stored, details }| (id, stored, details))
+            }
         }
     }
 
