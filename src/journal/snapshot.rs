@@ -52,6 +52,9 @@ impl Task for Snapshotter {
     /// `None` if there were only removals.
     type Done = Option<io::Result<Taken>>;
 
+    /// Enough to keep out of the way of clients. More would starve snapshots on a busy machine.
+    const NICENESS: i32 = 5;
+
     fn run(&mut self, jobs: Vec<Job>) -> Self::Done {
         let mut taken = None;
         for job in jobs {

@@ -11,6 +11,9 @@ pub trait Task: Send + 'static {
     type Job: Send;
     type Done: Send;
 
+    /// How far its thread gives way to others, as for nice(1).
+    const NICENESS: i32 = 0;
+
     /// Does all the jobs that have piled up, in order.
     fn run(&mut self, jobs: Vec<Self::Job>) -> Self::Done;
 }
@@ -44,6 +47,8 @@ impl<T: Task> Worker<T> {
     pub fn spawn(&mut self, name: &str, notify: impl Fn() + Send + 'static) -> io::Result<()> {
         let shared = Arc::clone(&self.shared);
         self.thread = Some(thread::Builder::new().name(name.into()).spawn(move || {
+            // On Linux this is for the calling thread alone. A sandbox that forbids it costs only latency.
+            _ = rustix::process::nice(T::NICENESS);
             while shared.await_jobs() {
                 shared.run();
                 notify();
