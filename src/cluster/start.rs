@@ -190,10 +190,9 @@ impl Start {
         // Raft starts from a snapshot, so that newcomers are sent what the node held before.
         let index = journal.index();
         journal.replication.iter_mut().for_each(|it| it.committed = index);
-        store.saves.wanted = true;
-        journal.close(store)?;
+        journal.close_with_snapshot(store)?;
         journal.release(index);
-        store.saves.failure.take().map_or(Ok(()), |refusal| Err(io::Error::other(refusal.message)))
+        Ok(())
     }
 }
 

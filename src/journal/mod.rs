@@ -296,6 +296,13 @@ impl Journal {
         self.finish_work(store)
     }
 
+    /// As [`Journal::close`], with a snapshot whose failure is an error.
+    pub fn close_with_snapshot(&mut self, store: &mut Store) -> io::Result<()> {
+        store.saves.wanted = true;
+        self.close(store)?;
+        store.saves.failure.take().map_or(Ok(()), |refusal| Err(io::Error::other(refusal.message)))
+    }
+
     /// A snapshot that waits for a majority is left undone.
     fn finish_work(&mut self, store: &mut Store) -> io::Result<()> {
         self.writer.submit(writer::Job::Mark);
@@ -358,8 +365,10 @@ fn resume(disk: &dyn Disk, reserve: &Reserve, recovered: &recovery::Recovered) -
         let seal = previous.bytes()..previous.bytes() + FRAME_HEADER_BYTES as u64;
         writer::write_again(&*disk.open(&previous.name(), disk::Mode::Write)?, reserve, seal)?;
     }
-    recovered.strays.iter().try_for_each(|name| disk.remove(name))?;
-    // An empty segment that came back after a replica's log was cut would look like damage.
-    disk.sync()?;
+    if !recovered.strays.is_empty() {
+        recovered.strays.iter().try_for_each(|name| disk.remove(name))?;
+        // An empty segment that came back after a replica's log was cut would look like damage.
+        disk.sync()?;
+    }
     Segment::resume(disk, reserve, tail, recovered.last_write, recovered.link)
 }

@@ -56,8 +56,6 @@ impl Builder {
 
     /// Ends with a snapshot, so that the first start need not read the bodies.
     pub fn finish(mut self) -> io::Result<()> {
-        self.store.saves.wanted = true;
-        self.journal.close(&mut self.store)?;
-        self.store.saves.failure.map_or(Ok(()), |refusal| Err(io::Error::other(refusal.message)))
+        self.journal.close_with_snapshot(&mut self.store)
     }
 }

@@ -80,9 +80,7 @@ impl Chain {
     pub fn ending(&mut self, fields: &[u8]) -> Ending {
         self.0 = xxh3_64_with_seed(fields, self.0.into()) as u32;
         let mut ending = *br#","check":"01234567"}"#;
-        for (place, digit) in ending[10..18].iter_mut().rev().enumerate() {
-            *digit = b"0123456789abcdef"[(self.0 >> (4 * place) & 15) as usize];
-        }
+        write!(&mut ending[10..18], "{:08x}", self.0).expect("eight digits");
         ending
     }
 

@@ -121,7 +121,9 @@ pub fn deliver(reply: Reply<'_>, popped: Popped<Message>, context: &mut Context<
     let output = context.output();
     reply.begin(output, OK);
     if let Some(receipt) = message.receipt {
-        header(output, "X-Receipt", receipt.to_string().as_bytes());
+        output.extend_from_slice(b"X-Receipt: ");
+        receipt.write(output);
+        output.extend_from_slice(b"\r\n");
         number_header(output, "X-Message-Id", message.id);
         number_header(output, "X-Attempts", message.attempts.into());
     }
