@@ -45,3 +45,32 @@ pub fn read_ahead<T: Send>(
         reading.join().expect("reading does not panic")
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_frame_before_a_failed_read_is_applied_in_order() {
+        let frames: Vec<_> =
+            (0..900).map(|offset| (offset, vec![offset as u8; offset as usize * 7])).collect();
+        let read = |apply: &mut Apply<'_>| {
+            frames.iter().try_for_each(|(offset, records)| apply(*offset, records))?;
+            Err::<(), _>(io::Error::other("unreadable"))
+        };
+        let mut applied = Vec::new();
+        let outcome = read_ahead(read, &mut |offset, records| {
+            applied.push((offset, records.to_vec()));
+            Ok(())
+        });
+        assert_eq!(outcome.unwrap_err().to_string(), "unreadable");
+        assert!(applied == frames);
+    }
+
+    #[test]
+    fn a_frame_that_cannot_be_applied_stops_the_reading() {
+        let endless = |apply: &mut Apply<'_>| (0..).try_for_each(|offset| apply(offset, &[0; 1000]));
+        let refuse = &mut |offset, _: &[u8]| Err(io::Error::other(format!("refused at {offset}")));
+        assert_eq!(read_ahead(endless, refuse).unwrap_err().to_string(), "refused at 0");
+    }
+}

@@ -179,6 +179,22 @@ fn a_flipped_bit_is_refused_by_its_place_and_mended_without_loss() {
     }
 }
 
+/// Such a segment is read on a second thread.
+#[test]
+fn a_long_segment_is_replayed_whole_and_its_damage_is_placed() {
+    let mut server = Server::start_with(&[]);
+    let body = |number| message(number) + &"x".repeat(100_000) + "\n";
+    (1..=40).for_each(|number| assert_eq!(server.exchange(format!("PUSH {}", body(number))), "ACK\n"));
+    server.stop();
+    let name = segments(&server).remove(0);
+    let frame = frames(&server, &name).remove(30);
+    edit(&server, &name, |bytes| bytes[frame.end - 1] ^= 1);
+    assert_refused(&server, &name, frame.start);
+    edit(&server, &name, |bytes| bytes[frame.end - 1] ^= 1);
+    server.restart();
+    assert!(server.exchange("POP\n".repeat(40)) == (1..=40).map(body).collect::<String>());
+}
+
 #[test]
 fn frames_after_a_wiped_stretch_are_salvaged() {
     let mut server = one_segment();
