@@ -198,6 +198,11 @@ pub fn script(kind: Kind, work: Work, body_bytes: usize) -> Script {
         (Redis | Valkey, Ping) => script.redis("PING", "+PONG\r\n"),
         (Redis | Valkey, Push) => script.redis("RPUSH q <new>", ":<number>\r\n"),
         (Redis | Valkey, Pop) => script.redis("LPOP q", "$<length>\r\n<taken>\r\n"),
+        (Redis | Valkey, PushToEach(queues)) => {
+            script.keys(queues).redis("RPUSH q<key> <new>", ":<number>\r\n")
+        }
+        (Redis | Valkey, Spread(queues)) => self::script(kind, PushToEach(queues), body_bytes)
+            .redis("LPOP q<key>", "$<length>\r\n<taken>\r\n"),
         (Redis | Valkey, WaitingPop) => {
             script.redis("BLPOP q 600", "*2\r\n$1\r\nq\r\n$<length>\r\n<taken>\r\n")
         }

@@ -236,6 +236,7 @@ fn features() -> Vec<Row> {
         )
         .times(3.0),
         Row::new("bloom-check", "50x16 BLOOM_CHECK; SISMEMBER", REDISES, check(BloomCheck(ITEMS))).times(3.0),
+        Row::new("ping", "50x16 PING, which bounds a check", REDISES, rate_of(Ping, shape(50, 16))),
         Row::new("bloom-http-add", "50x16 adds over HTTP", &[], rate_of(HttpBloomAdd, shape(50, 16)))
             .beside("lines", rate_of(BloomAdd, shape(50, 16))),
         Row::new("bloom-http-check", "50x16 checks over HTTP", &[], check(HttpBloomCheck(ITEMS)))

@@ -56,10 +56,10 @@ pub fn growth() -> Vec<Row> {
             cycle(server)
         }
     };
-    let spread = |queues| {
+    let spread = |queues, depth| {
         move |server: &mut Server| {
             fill(server, PushToEach(queues), queues)?;
-            rate(server, Load::new(Spread(queues), shape(50, 16)))
+            rate(server, Load::new(Spread(queues), shape(50, depth)))
         }
     };
     let post = |streams| {
@@ -86,13 +86,23 @@ pub fn growth() -> Vec<Row> {
     ];
     let mut rows = Vec::from(loaded.map(|row| row.beside("ten queued", after(&[(Push, 10)])).times(AS_FAST)));
     rows.extend([
-        Row::new("grow-queues", about("100,000 queues in turn"), &[], spread(100_000))
-            .beside("one queue", spread(1))
+        Row::new(
+            "grow-queues-50x1",
+            "50x1 pushes each followed by a pop, with 100,000 queues in turn",
+            &[],
+            spread(100_000, 1),
+        )
+        .beside("one queue", spread(1, 1))
+        .times(AS_FAST),
+        Row::new("grow-queues", about("100,000 queues in turn"), &[], spread(100_000, 16))
+            .beside("one queue", spread(1, 16))
             .times(AS_FAST),
-        Row::new("grow-queues-1M", about("a million queues in turn"), &[], spread(MILLION))
-            .beside("one queue", spread(1))
+        Row::new("grow-queues-1M", about("a million queues in turn"), &[], spread(MILLION, 16))
+            .beside("one queue", spread(1, 16))
             .times(AS_FAST)
             .once(),
+        Row::new("peers-queues", about("100,000 queues in turn"), REDISES, spread(100_000, 16)),
+        Row::new("peers-queues-1M", about("a million queues in turn"), REDISES, spread(MILLION, 16)).once(),
         Row::new("grow-streams", "50x16 posts to 100,000 streams in turn", &[], post(100_000))
             .beside("one stream", post(1))
             .times(AS_FAST),
