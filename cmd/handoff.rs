@@ -58,7 +58,7 @@ pub fn serve(arguments: &Arguments) -> Result<Outcome> {
 }
 
 fn answer(program: &Program, subscription: &mut Subscription, job: &Job) -> Result<()> {
-    let finished = program.run(&job.body, &[], || ())?;
+    let finished = program.run(&job.body, &[])?;
     let answered = if finished.status.success() && finished.output.len() <= LARGEST_BYTES {
         subscription.reply(job, finished.output)
     } else {

@@ -4,7 +4,7 @@ use std::io::{self, Read};
 
 use crate::failure::{Failure, Result};
 
-/// Far above any server's limit; it keeps an endless input from filling memory.
+/// No server takes more. It keeps an endless input from filling memory.
 pub const LARGEST_BYTES: usize = 256 << 20;
 
 const READ_BYTES: usize = 256 << 10;

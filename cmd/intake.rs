@@ -1,5 +1,7 @@
 //! Leasing messages for as long as a run lasts.
 
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use hopperq_client::{Client, Error, Message};
@@ -59,16 +61,23 @@ impl Intake {
         Ok(Vec::new())
     }
 
-    /// Extends the lease if a third of it has passed since `renewed`.
-    pub fn renew(&mut self, message: &Message, renewed: &mut Instant) {
-        if renewed.elapsed() < self.lease / 3 {
-            return;
-        }
-        match self.client.touch(&message.receipt, self.lease) {
-            // The next call tries again. A refusal is reported when the message is settled.
-            Err(error) if error.is_outage() => {}
-            _ => *renewed = Instant::now(),
-        }
+    /// Keeps the leases for as long as `work` takes.
+    pub fn holding<T>(&mut self, messages: &[Message], work: impl FnOnce() -> T) -> T {
+        let (working, finished) = mpsc::channel::<()>();
+        let renew = move || {
+            let mut pause = self.lease / 4;
+            while finished.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
+                // A refusal is reported when the message is settled.
+                let mut touched = messages.iter().map(|it| self.client.touch(&it.receipt, self.lease));
+                let is_out = touched.any(|it| it.is_err_and(|error| error.is_outage()));
+                pause = if is_out { stop::TICK } else { self.lease / 4 };
+            }
+        };
+        thread::scope(|scope| {
+            // Without a thread to be had, the leases at worst run out.
+            let _renewing = (thread::Builder::new().spawn_scoped(scope, renew), working);
+            work()
+        })
     }
 
     /// Gets a request that ends leases through to the server, whatever outages there are.

@@ -54,8 +54,9 @@ impl Printer {
             Some(pipe) => pipe.hand_over(&self.text, &mut written, stop::TICK).map(|_| pipe.restore_size()),
             None => Ok(()),
         };
+        let printing = printing.and_then(|()| self.write(std::slice::from_ref(&message), &mut written));
         let client = &mut self.intake.client;
-        if let Err(cause) = printing.and_then(|()| output::write_all(&self.text, &mut written)) {
+        if let Err(cause) = printing {
             let when = if client.release(&message.receipt).is_ok() { "is" } else { "will be" };
             return Err(
                 format!("{}; the message {when} back in the queue", output::unprintable(cause)).into()
@@ -102,7 +103,7 @@ impl Printer {
         self.text.clear();
         let ends: Vec<usize> = messages.iter().map(|message| self.append(message)).collect();
         let mut written = 0;
-        let printing = output::write_all(&self.text, &mut written);
+        let printing = self.write(messages, &mut written);
         let (printed, unprinted) = messages.split_at(ends.partition_point(|&end| end <= written));
         self.settle(printed, unprinted)?;
         Ok(printing)
@@ -120,7 +121,7 @@ impl Printer {
                 Ok(true) => return self.settle(&messages[..=index], &messages[index + 1..]).map(Ok),
                 Ok(false) => {
                     self.settle(&messages[..index], &messages[index + 1..])?;
-                    return self.wait_for_reader(message, written, start);
+                    return self.wait_for_reader(message, written);
                 }
                 Err(cause) => {
                     return self.settle(&messages[..index], &messages[index..]).map(|()| Err(cause));
@@ -130,21 +131,23 @@ impl Printer {
         self.settle(messages, &[]).map(Ok)
     }
 
-    fn wait_for_reader(
-        &mut self,
-        message: &Message,
-        mut written: usize,
-        mut renewed: Instant,
-    ) -> Result<Result<(), Errno>> {
-        let held = std::slice::from_ref(message);
-        loop {
-            self.intake.renew(message, &mut renewed);
-            match self.hand_over(&mut written) {
-                Ok(true) => return self.settle(held, &[]).map(Ok),
-                Ok(false) if !stop::is_requested() => {}
-                unread => return self.settle(&[], held).map(|()| unread.map(drop)),
+    fn wait_for_reader(&mut self, message: &Message, mut written: usize) -> Result<Result<(), Errno>> {
+        let (held, pipe) =
+            (std::slice::from_ref(message), self.pipe.as_ref().expect("only called for a pipe"));
+        let read = self.intake.holding(held, || {
+            loop {
+                match pipe.hand_over(&self.text, &mut written, stop::TICK) {
+                    Ok(false) if !stop::is_requested() => {}
+                    read => return read,
+                }
             }
-        }
+        });
+        let (printed, unprinted) = held.split_at(usize::from(read == Ok(true)));
+        self.settle(printed, unprinted).map(|()| read.map(drop))
+    }
+
+    fn write(&mut self, held: &[Message], written: &mut usize) -> Result<(), Errno> {
+        self.intake.holding(held, || output::write_all(&self.text, written))
     }
 
     fn hand_over(&self, written: &mut usize) -> Result<bool, Errno> {

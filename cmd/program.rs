@@ -40,9 +40,9 @@ impl Program {
         }
     }
 
-    /// Runs the program to its end, calling `on_tick` every so often meanwhile.
-    pub fn run(&self, input: &[u8], variables: &[(&str, String)], on_tick: impl FnMut()) -> Result<Finished> {
-        let finished = self.start(input, variables).and_then(|child| supervise(child, on_tick));
+    /// Runs the program to its end.
+    pub fn run(&self, input: &[u8], variables: &[(&str, String)]) -> Result<Finished> {
+        let finished = self.start(input, variables).and_then(supervise);
         Ok(finished.map_err(|cause| format!("cannot run the program with sh: {cause}"))?)
     }
 
@@ -62,14 +62,14 @@ impl Program {
     }
 }
 
-fn supervise(child: Child, mut on_tick: impl FnMut()) -> io::Result<Finished> {
+fn supervise(child: Child) -> io::Result<Finished> {
     static ANNOUNCE_STOP: Once = Once::new();
     let group = Pid::from_child(&child);
     let (sender, receiver) = mpsc::sync_channel(1);
     thread::Builder::new().spawn(move || sender.send(finish(child)))?;
     loop {
         match receiver.recv_timeout(stop::TICK) {
-            Err(RecvTimeoutError::Timeout) => on_tick(),
+            Err(RecvTimeoutError::Timeout) => {}
             finished => return finished.expect("the thread answers before it ends"),
         }
         match stop::signal_count() {

@@ -3,7 +3,7 @@
 use std::num::NonZeroU32;
 use std::process::ExitStatus;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use hopperq_client::{Message, RetryOptions};
 
@@ -62,8 +62,7 @@ impl Worker {
             ("HOPPERQ_MESSAGE_ATTEMPTS", attempts.to_string()),
             ("HOPPERQ_MESSAGE_TYPE", message.content_type.clone().unwrap_or_default()),
         ];
-        let mut renewed = Instant::now();
-        match self.program.run(&message.body, &variables, || intake.renew(message, &mut renewed)) {
+        match intake.holding(std::slice::from_ref(message), || self.program.run(&message.body, &variables)) {
             Ok(finished) if finished.status.success() => {
                 self.done_count.fetch_add(1, Relaxed);
                 intake.settle(|client| client.done(receipt))

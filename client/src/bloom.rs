@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::client::Selection;
-use crate::wire::{option, read_ack, read_json, read_number, word};
+use crate::wire::{name_word, option, read_ack, read_json, read_number};
 use crate::{Batch, Client, Result};
 
 /// The shape of a new filter.
@@ -27,7 +27,10 @@ impl Client {
     /// until another is accepted.
     pub fn use_filter(&mut self, name: &str, options: BloomOptions) -> Result<()> {
         let (capacity, error) = (option("capacity", options.capacity), option("error", options.error_rate));
-        self.select(Selection::Filter, Ok(format!("BLOOM_USE {}{capacity}{error}", word(name))))
+        self.select(
+            Selection::Filter,
+            name_word(name).map(|name| format!("BLOOM_USE {name}{capacity}{error}")),
+        )
     }
 
     /// True if the item is new, false if it was probably seen. It is counted either way.

@@ -28,7 +28,7 @@ pub struct Refusal {
 
 impl Refusal {
     pub(crate) fn is_outage(&self) -> bool {
-        matches!(self.code.as_str(), "UNAVAILABLE" | "BUSY" | "LIMIT")
+        matches!(self.code.as_str(), "UNAVAILABLE" | "BUSY")
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
-use crate::wire::{Reply, option, read_ack, read_number, seconds, word};
+use crate::wire::{Reply, name_word, option, read_ack, read_number, seconds};
 use crate::{Client, Connection, Error, Result};
 
 /// An idle subscriber pings this often, or it would never learn that its server has vanished.
@@ -45,7 +45,8 @@ impl Client {
         body: impl AsRef<[u8]>,
         options: CallOptions,
     ) -> Result<Vec<u8>> {
-        let (topic, body, timeout) = (word(topic), body.as_ref(), seconds(options.timeout));
+        let (topic, body, timeout) =
+            (name_word(topic).map_err(Error::Invalid)?, body.as_ref(), seconds(options.timeout));
         let no_wait = option("no_wait", options.no_wait.then_some(1));
         self.exchange(options.timeout, |connection| {
             connection.send_with_body(
@@ -58,10 +59,10 @@ impl Client {
     }
 
     pub fn subscribers(&mut self, topic: &str) -> Result<u64> {
-        self.ask(format_args!("SUBSCRIBERS {}", word(topic)), read_number)
+        self.ask(format_args!("SUBSCRIBERS {}", name_word(topic).map_err(Error::Invalid)?), read_number)
     }
 
-    /// Answers calls with `handle` until the connection is lost. An `Err` from it passes that call
+    /// Answers calls with `handle` until an error, such as a lost connection. An `Err` from it passes that call
     /// on to another subscriber.
     pub fn serve<R: AsRef<[u8]>, E>(
         &mut self,
@@ -86,7 +87,10 @@ impl Client {
     /// Subscribes for up to `window` unanswered calls at a time. The subscription takes this
     /// client's connection, and the client makes another when it next needs one.
     pub fn subscribe(&mut self, topic: &str, window: u32) -> Result<Subscription> {
-        self.ask(format_args!("SUBSCRIBE {} window={window}", word(topic)), read_ack)?;
+        self.ask(
+            format_args!("SUBSCRIBE {} window={window}", name_word(topic).map_err(Error::Invalid)?),
+            read_ack,
+        )?;
         Ok(Subscription {
             connection: self.take_connection()?,
             jobs: VecDeque::new(),

@@ -21,6 +21,11 @@ pub(crate) fn word(text: &str) -> impl Display {
     utf8_percent_encode(text, ESCAPED)
 }
 
+/// A name that options follow. If it were empty, the server would take the first of them for it.
+pub(crate) fn name_word(name: &str) -> Result<impl Display, String> {
+    if name.is_empty() { Err("the name is empty; give one of 1 to 255 bytes".into()) } else { Ok(word(name)) }
+}
+
 /// A statement whose name is the rest of its line. The server trims that, and so would act on another name.
 pub(crate) fn naming(verb: &str, name: &str) -> Result<String, String> {
     if name.trim() != name {

@@ -2,10 +2,12 @@
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
-use std::os::fd::FromRawFd;
+use std::os::fd::{FromRawFd, OwnedFd};
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::ptr::{null, null_mut};
+use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -115,6 +117,9 @@ fn mistakes_get_one_line_and_change_nothing() {
         ("HOPPERQ_PORT=http cmd -o", "HOPPERQ_PORT: \"http\" is not a port"),
         ("cmd -q a/b --purge", "BAD_NAME"),
         ("cmd -q '' --purge", "name"),
+        ("cmd --filter '' --capacity 5 --bloom-add x", "name is empty"),
+        ("cmd --serve '' --exec cat", "name is empty"),
+        ("cmd --call '' x", "name is empty"),
         ("cmd -q 'a\nPURGE' -o", "line break"),
         (r#"cmd -q "$(printf '\377')" --purge"#, "UTF-8"),
         ("cmd --settings max_lenght=1", "did you mean max_length?"),
@@ -211,6 +216,24 @@ fn a_message_that_cannot_be_printed_is_ready_again() {
     assert_eq!(status.code(), Some(2));
     assert_eq!(connect(&server).peek().unwrap().unwrap().attempts, 0);
     assert_eq!(drain(&mut connect(&server)), ["1", "2", "3"]);
+}
+
+#[test]
+fn a_message_stays_leased_while_its_reader_is_slow() {
+    let server = Server::start();
+    let body = "x".repeat(1_000_000);
+    for arguments in ["-o", "-o --drain"] {
+        connect(&server).push(&body).unwrap();
+        let (reader, writer) = UnixStream::pair().unwrap();
+        let script = format!("exec cmd {arguments} --lease 1");
+        let mut printer =
+            Running(shell(&address(&server), &script).stdout(OwnedFd::from(writer)).spawn().unwrap());
+        eventually("the message is leased", || connect(&server).stats().unwrap().leased == 1);
+        // A lease that ran out would put it back within this wait.
+        assert!(connect(&server).pop(Duration::from_millis(2500)).unwrap().is_none());
+        assert!(std::io::read_to_string(reader).unwrap().trim_end() == body);
+        assert_eq!((printer.status(), connect(&server).stats().unwrap().total()), (Some(0), 0));
+    }
 }
 
 #[test]
