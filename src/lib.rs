@@ -27,6 +27,9 @@ pub use cli::{Arguments, Flag, run};
 pub use hopperq_router as router;
 pub use hopperq_router::host::Structures;
 
+/// Keeps a frame's length, which is 32 bits, far from its limit.
+const LARGEST_MAX_MESSAGE: u64 = 256 << 20;
+
 /// Unpredictable, and different each time.
 fn random() -> u64 {
     std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ())

@@ -26,6 +26,12 @@ pub trait Structure: Clone + Send + 'static {
     /// can follow a repair, is ignored.
     fn apply(&mut self, change: Self::Change<'_>, body: Option<Body>);
 
+    /// Says why a change from a dump that someone has edited would be ignored or do harm, so that `restore`
+    /// refuses it. `label` is that of its body, if it has one.
+    fn fault_in(&self, _change: &Self::Change<'_>, _label: Option<&[u8]>) -> Option<&'static str> {
+        None
+    }
+
     /// Describes the state as the changes that rebuild it from nothing. A body left out is reclaimed.
     fn save(&self, snapshot: &mut Snapshot<'_, Self>);
 
@@ -48,6 +54,11 @@ pub trait Structure: Clone + Send + 'static {
     /// Called by a repair that lost changes, which gave out fewer than `count` numbers. Move past them any
     /// counter whose numbers must never be given twice.
     fn skip_numbers(&mut self, _count: u64) {}
+}
+
+/// For an id or a counter in an edited dump, which must have room to rise.
+pub(crate) fn fault_in_number(number: u64) -> Option<&'static str> {
+    (number >= 1 << 62).then_some("an id or a counter is too large; they must be under 2^62")
 }
 
 /// A structure's own way to recognise a delivery.

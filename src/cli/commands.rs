@@ -1,7 +1,8 @@
 //! The commands that work on a data directory, and what they tell the user.
 
 use std::collections::HashSet;
-use std::io::{self, IsTerminal, Write};
+use std::fmt;
+use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::path::Path;
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use hopperq_router::host::Structures;
 
 use super::arguments::{Arguments, Flag};
 use super::guards::{advice, refuse_repair};
+use crate::cluster::Identity;
 use crate::journal::disk::{Directory, Disk};
 use crate::tools::replace::{Site, refuse_unfinished};
 use crate::tools::{self, Checks, Examination};
@@ -64,19 +66,22 @@ fn restore(path: &Path, arguments: &Arguments, empty: Structures) -> io::Result<
     let checks = if arguments.is_typed("edited") { Checks::Ignore } else { Checks::Verify };
     let changes = Site::restore(path, |disk| tools::restore(io::stdin().lock(), checks, empty, disk))
         .map_err(|error| io::Error::other(format!("{error}; nothing was restored")))?;
-    writeln!(io::stdout(), "restored {changes} changes into {}", path.display())?;
-    Ok(ExitCode::SUCCESS)
+    done(format_args!("restored {changes} changes into {}", path.display()))
 }
 
 fn check(path: &Path, _: &Arguments, empty: Structures) -> io::Result<ExitCode> {
     let Examination { findings, unfinished, files, sound_bodies, .. } =
         tools::examine(open(path)?, empty, Duration::ZERO)?;
+    let of_node = match Identity::read(path) {
+        Err(error) if error.kind() == ErrorKind::InvalidData => Some(error.to_string()),
+        read => read.map(|_| None)?,
+    };
     let (mut output, advice, path) = (io::stdout().lock(), advice(path), path.display());
     // A body that several queues share is found once for each.
     let mut seen = HashSet::new();
-    let mut faults = findings.iter().map(|finding| &finding.fault).filter(|&fault| seen.insert(fault));
-    faults.try_for_each(|fault| writeln!(output, "{fault}"))?;
-    if !findings.is_empty() {
+    let faults = findings.iter().map(|finding| &finding.fault).chain(&of_node);
+    faults.filter(|&fault| seen.insert(fault)).try_for_each(|fault| writeln!(output, "{fault}"))?;
+    if !seen.is_empty() {
         writeln!(output, "{path} is damaged; {advice}")?;
         return Ok(ExitCode::from(1));
     }
@@ -107,10 +112,14 @@ fn repair(path: &Path, _: &Arguments, empty: Structures) -> io::Result<ExitCode>
         .repair(&report, |disk| examination.rebuild(disk))
         .map_err(|error| io::Error::other(format!("{error}; nothing was repaired")))?;
     let (path, bodies, kept) = (path.display(), examination.sound_bodies, kept.display());
-    writeln!(
-        io::stdout(),
+    done(format_args!(
         "{report}repaired {path}, keeping {bodies} bodies; the original and this report are in {kept}"
-    )?;
+    ))
+}
+
+/// A failure to say so must not pass for a failure of the work.
+fn done(summary: fmt::Arguments<'_>) -> io::Result<ExitCode> {
+    _ = writeln!(io::stdout(), "{summary}");
     Ok(ExitCode::SUCCESS)
 }
 

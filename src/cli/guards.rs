@@ -25,7 +25,7 @@ pub fn advice(directory: &Path) -> &'static str {
 pub fn refuse_repair(directory: &Path) -> Result<(), String> {
     if may_be_member(directory) {
         return Err(format!(
-            "{}: {MEMBER_ADVICE}. If no other has the data, delete the file `node` and repair it into a single node",
+            "{}: {MEMBER_ADVICE}. If no other has the data, delete the file `node` and repair it as a single node's",
             directory.display()
         ));
     }
@@ -34,7 +34,7 @@ pub fn refuse_repair(directory: &Path) -> Result<(), String> {
 
 /// A member's directory used alone would fork the data.
 pub fn refuse_member(directory: &Path) -> Result<(), String> {
-    if Identity::read(directory)?.is_some() {
+    if identity(directory)?.is_some() {
         return Err(format!(
             "{} belongs to a cluster; start it with --cluster-port, or make a single node of it with \
              `hopperq dump` and `hopperq restore`",
@@ -42,6 +42,10 @@ pub fn refuse_member(directory: &Path) -> Result<(), String> {
         ));
     }
     Ok(())
+}
+
+pub fn identity(directory: &Path) -> Result<Option<Identity>, String> {
+    Identity::read(directory).map_err(|error| advise(error, directory).to_string())
 }
 
 /// An identity that cannot be read counts too.

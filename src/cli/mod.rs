@@ -25,7 +25,7 @@ const GENERAL: &[Flag] = &[
 ];
 
 const EXAMPLES: &str = "\
-Every option is also HOPPERQ_<OPTION> in the environment, as in HOPPERQ_DATA_DIR.
+Every option of the server is also HOPPERQ_<OPTION> in the environment, as in HOPPERQ_DATA_DIR.
 Durations are seconds, or 500ms, 5m, 2h, 5d. Sizes are bytes, or 64KiB, 1MiB, 2GiB.
 
 Examples:

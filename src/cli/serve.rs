@@ -12,14 +12,14 @@ use hopperq_router::host::{Store, Structures};
 use hopperq_router::units::{parse_positive_duration, parse_size};
 
 use super::arguments::{Arguments, Flag, environment};
-use super::guards::{advise, refuse_member};
+use super::guards::{advise, identity, refuse_member};
 use super::listen::{certificate, listen, refuse_exposure};
 use crate::cluster::{self, Forwarding, Start};
 use crate::engine::{Clock, Engine, Limits};
 use crate::journal::disk::Directory;
 use crate::journal::{self, Journal};
-use crate::random;
 use crate::reactor::{Reactor, Stream, wall_clock};
+use crate::{LARGEST_MAX_MESSAGE, random};
 
 pub const FLAGS: &[Flag] = &[
     Flag { name: "bind", value: "ADDR", help: "IP addresses to listen on (127.0.0.1 and ::1)" },
@@ -43,8 +43,6 @@ pub const FLAGS: &[Flag] = &[
     Flag { name: "peer-timeout", value: "TIME", help: "for a client that acknowledges nothing (30s)" },
 ];
 
-/// Keeps a frame's length, which is 32 bits, far from its limit.
-const LARGEST_MAX_MESSAGE: u64 = 256 << 20;
 const SMALLEST_MAX_DISK: u64 = 1 << 20;
 
 pub fn serve<H: Handler>(
@@ -64,7 +62,9 @@ pub fn serve<H: Handler>(
     let mut store = Store::new(structures, random());
     store.tokens = tokens;
     crate::tools::replace::refuse_unfinished(path)?;
-    let start = super::cluster::options(arguments)?.map(|options| Start::new(options, path)).transpose()?;
+    let start = super::cluster::options(arguments)?
+        .map(|options| Start::new(options, identity(path)?))
+        .transpose()?;
     let unusable = |error: io::Error| match error.kind() {
         ErrorKind::InvalidData | ErrorKind::Unsupported => advise(error, path).to_string(),
         _ => format!(

@@ -12,6 +12,7 @@ use tokio::time::timeout;
 use super::NodeId;
 use super::network::{Admission, Dialer, Failure, Rejection, Request, ask};
 
+pub const NOT_JOINED: &str = "this node has not finished joining; give the address of a member that is up";
 /// Nodes may be started together, so the one to join may need a moment.
 pub const JOIN_PATIENCE: Duration = Duration::from_secs(5);
 const JOIN_RETRY: Duration = Duration::from_millis(100);
@@ -104,7 +105,7 @@ async fn seek_admission(
         }
         tokio::time::sleep(JOIN_RETRY).await;
     }
-    Err("this node has not finished joining; give the address of a member".into())
+    Err(NOT_JOINED.into())
 }
 
 /// A node that freezes after its greeting keeps the connection alive. Asking twice does no harm.

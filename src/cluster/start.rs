@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::net::{IpAddr, SocketAddr, TcpListener};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,12 +12,12 @@ use openraft::{BasicNode, SnapshotPolicy};
 use tokio::runtime::{self, Runtime};
 use tokio::sync::mpsc;
 
-use super::joining::{JOIN_PATIENCE, greet, refuse_second_founding, register};
+use super::joining::{JOIN_PATIENCE, NOT_JOINED, greet, refuse_second_founding, register};
 use super::network::{Dialer, Failure, Links, Network, Service};
 use super::orders::{self, Bell, Order};
 use super::serving::Driver;
 use super::steward::Steward;
-use super::storage::{Identity, Log, Machine, Members, Membership, Replica, Roster};
+use super::storage::{Identity, Log, Machine, Members, Membership, Replica, Roster, unfinished_install};
 use super::{Raft, log_id};
 use crate::journal::disk::Disk;
 use crate::journal::{self, Journal};
@@ -48,29 +48,29 @@ pub struct Start {
     identity: Identity,
     is_new: bool,
     listeners: Vec<TcpListener>,
-    /// Where the others reach this node. `None` for a member that keeps the address that it has.
+    /// Where the others reach this node, if its options say. A member otherwise keeps the address that it has.
     address: Option<String>,
+    /// From where it reached the node to join, which a newcomer goes by otherwise.
+    address_seen: Option<String>,
     join: Option<String>,
 }
 
 impl Start {
-    pub fn new(options: Options, directory: &Path) -> Result<Start, String> {
-        let known = Identity::read(directory)?;
+    pub fn new(options: Options, known: Option<Identity>) -> Result<Start, String> {
         let listeners = listen(&options, known.as_ref().map_or(0, |it| it.port))?;
-        let mut bound = listeners[0].local_addr().map_err(|error| error.to_string())?;
+        let bound = listeners[0].local_addr().map_err(|error| error.to_string())?;
         let runtime =
             runtime::Builder::new_current_thread().enable_all().build().map_err(|error| error.to_string())?;
         let id = known.as_ref().map_or_else(|| 1 + random() % LARGEST_NODE_ID, |it| it.id);
         let mut dialer = Dialer::new(&options.secret, id, known.as_ref().map(|it| it.cluster));
 
+        let mut address_seen = None;
         if let Some(join) = &options.join {
             let patience = if known.is_some() { Duration::ZERO } else { JOIN_PATIENCE };
             match runtime.block_on(greet(&dialer, join, patience)) {
                 Ok((cluster, own_ip)) => {
                     dialer.cluster = Some(cluster);
-                    if bound.ip().is_unspecified() && known.is_none() {
-                        bound.set_ip(own_ip);
-                    }
+                    address_seen = Some(SocketAddr::new(own_ip, bound.port()).to_string());
                 }
                 // A member knows the others, and the node that it joined may be long gone.
                 Err(Failure::Unreachable(_)) if known.is_some() => {}
@@ -83,7 +83,7 @@ impl Start {
         }
         let address = match options.advertise {
             Some(Address { host, port }) => Some(format!("{host}:{}", port.unwrap_or(bound.port()))),
-            None => (!bound.ip().is_unspecified() || known.is_none()).then(|| bound.to_string()),
+            None => (!bound.ip().is_unspecified()).then(|| bound.to_string()),
         };
         let is_new = known.is_none();
         let mut identity = known.unwrap_or_else(|| Identity::new(cluster, id, options.join.is_none()));
@@ -95,6 +95,7 @@ impl Start {
             is_new,
             listeners,
             address,
+            address_seen,
             join: options.join,
         })
     }
@@ -108,12 +109,18 @@ impl Start {
         store: &mut Store,
         bell: Bell,
     ) -> io::Result<(Journal, Driver)> {
+        if self.is_new
+            && let Some(copy) = unfinished_install(&path)
+        {
+            let fault = "is left from an earlier member, and would replace the data; delete it";
+            return Err(refusal(format!("{} {fault}", copy.display())));
+        }
         let blank = store.structures.clone();
         let (mut replica, mut journal) =
             Replica::open(path.clone(), Arc::clone(&disk), config, store, Arc::clone(&bell))?;
         self.claim(&*disk, &mut journal, store)?;
         let stored = replica.describe(&journal, store)?;
-        let Start { runtime, dialer, identity, listeners, address, join, .. } = self;
+        let Start { runtime, dialer, identity, listeners, address, address_seen, join, .. } = self;
         let bound = listeners[0].local_addr()?;
 
         let (orders, inbox) = orders::channel(bell);
@@ -125,7 +132,7 @@ impl Start {
         let raft =
             runtime.block_on(Raft::new(dialer.id, raft_config(), network, log.clone(), machine.clone()));
         let raft = raft.map_err(io::Error::other)?;
-        let links = Arc::new(Links::new(Arc::clone(&dialer), orders.clone()));
+        let links = Arc::new(Links::new(Arc::clone(&dialer), machine.clone(), orders.clone()));
         let service = Arc::new(Service {
             dialer: Arc::clone(&dialer),
             raft: raft.clone(),
@@ -140,9 +147,11 @@ impl Start {
             runtime.spawn(Arc::clone(&service).listen(listener.try_into()?));
         }
 
-        if let Some(address) = address {
-            let known = stored.history.last().map(|members| members.addresses.clone()).unwrap_or_default();
-            register(&runtime, &dialer, address, join, &known).map_err(refusal)?;
+        let members = stored.history.last().map(|members| members.addresses.clone()).unwrap_or_default();
+        match address.or(address_seen.filter(|_| members.is_empty())) {
+            Some(address) => register(&runtime, &dialer, address, join, &members).map_err(refusal)?,
+            None if members.is_empty() => return Err(refusal(format!("--join: {NOT_JOINED}"))),
+            None => {}
         }
 
         log::info!("node {} of a cluster, on {bound}", dialer.id);
@@ -170,7 +179,11 @@ impl Start {
             return refuse(
                 "is a member's without its file `node`; empty it, or use `hopperq dump` and `hopperq restore`",
             );
-        } else if self.is_new && !self.identity.is_founder && journal.index() > 0 {
+        } else if self.identity.is_founder && self.identity.vote().is_some() && founded_at.is_none() {
+            return refuse(
+                "has a member's file `node` beside other data; delete that file, or empty it and --join",
+            );
+        } else if !self.identity.is_founder && founded_at.is_none() && journal.index() > 0 {
             return refuse(
                 "holds data, which joining would discard; use an empty directory, or leave out --join",
             );

@@ -2,7 +2,7 @@
 //!
 //! | Found | Meaning |
 //! |---|---|
-//! | no snapshot, and no frame in any file | a new directory |
+//! | no snapshot, no `node`, and no frame in any file | a new directory |
 //! | a broken frame that nothing declares synced | a torn tail: the log ends before it |
 //! | a segment with no frames, where an unsealed one ends | a roll that did not finish |
 //! | a file that the snapshot does not need | left by a snapshot, before or after it was published |
@@ -14,7 +14,7 @@ use std::io;
 use hopperq_router::host::{ReplayError, Structures};
 
 use super::disk::{Disk, Mode};
-use super::files::{self, BodyFile, Manifest, SNAPSHOT, UNFINISHED_SNAPSHOT};
+use super::files::{self, BodyFile, Manifest, NODE, SNAPSHOT, UNFINISHED_SNAPSHOT};
 use super::frame::{FILE_HEADER_BYTES, FRAME_HEADER_BYTES, FileKind, FrameKind, Link, Stamp};
 use super::read_ahead::{Apply, read_ahead};
 use super::reader::{FrameReader, damage};
@@ -53,7 +53,8 @@ pub(super) fn recover_noting(
 ) -> io::Result<Option<Recovered>> {
     let mut names = disk.list()?;
     if !names.iter().any(|name| name == SNAPSHOT) {
-        for name in names.iter().filter(|name| files::is_body_file(name)) {
+        // A member writes `node` only once it has a journal.
+        for name in names.iter().filter(|name| files::is_body_file(name) || *name == NODE) {
             if files::segment_address(name) != Some(0) || has_frames(disk, name)? {
                 return Err(damage(&disk.path(SNAPSHOT), 0, "the file is missing"));
             }

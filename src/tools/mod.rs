@@ -32,7 +32,6 @@ use crate::journal::disk::Disk;
 
 pub use dump::dump;
 pub use examine::{Examination, examine};
-pub use report::Finding;
 pub use restore::{Checks, restore};
 
 /// What these tools make is a single node's data.

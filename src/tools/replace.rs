@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::journal::disk::{Directory, Disk, sync_path};
-use crate::journal::files::{self, NODE, RESERVE, SNAPSHOT, UNFINISHED_SNAPSHOT};
+use crate::journal::files::{self, NODE, RESERVE, UNFINISHED_SNAPSHOT};
 
 const RESTORING: &str = "restoring";
 /// Holds the original files.
@@ -139,9 +139,8 @@ impl Site {
 /// A member's identity is among them, since it must not outlive its data. Any other file is left alone.
 fn own_files(directory: &Path) -> io::Result<Vec<String>> {
     let mut names = Directory::unlocked(directory)?.list()?;
-    names.retain(|name| {
-        files::is_body_file(name) || [SNAPSHOT, UNFINISHED_SNAPSHOT, RESERVE, NODE].contains(&name.as_str())
-    });
+    names
+        .retain(|name| files::is_state_file(name) || [UNFINISHED_SNAPSHOT, RESERVE, NODE].contains(&&**name));
     Ok(names)
 }
 

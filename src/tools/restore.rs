@@ -15,7 +15,7 @@ use crate::journal::disk::Disk;
 const BUFFER_BYTES: usize = 64 << 10;
 const LONGEST_FIRST_LINE_BYTES: u64 = 4 << 10;
 /// The largest body that any server takes, with every byte escaped.
-const LONGEST_LINE_BYTES: u64 = 7 * (256 << 20);
+const LONGEST_LINE_BYTES: u64 = 7 * crate::LARGEST_MAX_MESSAGE;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Checks {
@@ -42,7 +42,8 @@ pub fn restore(input: impl Read, checks: Checks, state: Structures, disk: Arc<dy
         if line.end && line.structure.is_none() {
             break;
         }
-        count += commit(&line, &mut builder).map_err(|fault| lines.fault(&fault))?;
+        commit(&line, checks, &mut builder).map_err(|fault| lines.fault(&fault))?;
+        count += 1;
         builder.write_if_due()?;
     }
     if lines.advance(LONGEST_FIRST_LINE_BYTES)? {
@@ -51,11 +52,10 @@ pub fn restore(input: impl Read, checks: Checks, state: Structures, disk: Arc<dy
     builder.finish().map(|()| count)
 }
 
-/// Gives the number of changes committed.
-fn commit(line: &Line<'_>, builder: &mut Builder) -> Result<u64, String> {
+fn commit(line: &Line<'_>, checks: Checks, builder: &mut Builder) -> Result<(), String> {
     let Text(structure) = line.structure.as_ref().ok_or("it names no structure")?;
     if structure == MEMBERSHIP {
-        return Ok(0);
+        return Err("a dump cannot hold a cluster's members".into());
     }
     let change = match (line.change, take_bytes("change", None, line.change_base64.as_ref())?) {
         (Some(json), None) => builder.state().change_from_json(structure, json.get())?,
@@ -67,7 +67,12 @@ fn commit(line: &Line<'_>, builder: &mut Builder) -> Result<u64, String> {
         return Err(format!("its label is over {} bytes", Body::MAX_LABEL_BYTES));
     }
     let data = take_bytes("body", line.body.as_ref(), line.body_base64.as_ref())?;
-    builder.commit(structure, &change, data.as_deref().map(|data| (&*label, data))).map(|()| 1)
+    if checks == Checks::Ignore
+        && let Some(fault) = builder.state().fault_in(structure, &change, data.as_ref().map(|_| &*label))
+    {
+        return Err(fault.into());
+    }
+    builder.commit(structure, &change, data.as_deref().map(|data| (&*label, data)))
 }
 
 struct Lines<R> {

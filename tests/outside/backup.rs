@@ -98,6 +98,7 @@ fn an_edited_dump_needs_the_option_and_is_still_read_strictly() {
     let (server, dump, _) = varied();
     let target = server.scratch.path().join("new");
     let with = |line: &str| dump.replace("{\"end\"", &format!("{line}\n{{\"end\""));
+    let line_with = |part: &str| dump.lines().find(|line| line.contains(part)).unwrap().to_owned();
     let push =
         r#"{"structure": "queues", "change": {"push": {"queue": "a", "id": 9, "pushed_at_seconds": 0}}"#;
     tool("restore", &target, with(&format!("{push}, \"body\": \"new\"}}"))).refused("pass --edited");
@@ -107,12 +108,33 @@ fn an_edited_dump_needs_the_option_and_is_still_read_strictly() {
         (format!("{push}, \"body\": \"\", \"label\": \"{}\"}}", "x".repeat(256)), "over 255 bytes"),
         (format!("{}}}", push.replace("\"a\"", "\"a/b\"")), "forbidden character"),
         (format!("{}}}", push.replace("queues", "stacks")), "the structure \"stacks\""),
+        (format!("{}}}", push.replace("queues", "cluster")), "members"),
+        (format!("{push}}}"), "has no body"),
+        (format!("{push}, \"body\": \"\", \"label\": \"a\\r\\nX: y\"}}"), "not printable"),
+        (format!("{push}, \"body\": \"one\"}}\n{push}, \"body\": \"two\"}}"), "the same id"),
+        (format!("{}, \"body\": \"\"}}", push.replace('9', "18446744073709551615")), "too large"),
+        (r#"{"structure":"queues","change":{"purge":{"queue":"a"}}}"#.into(), "a dump has only"),
+        (line_with("\"post\""), "and rise"),
+        (line_with("\"created\":{"), "created already"),
+        (line_with("\"restored\""), "does not fit"),
+        (line_with("\"grown\"").replace("seen", "unseen"), "has not been created"),
     ] {
         tool("restore --edited", &target, with(&line)).refused(fault);
     }
-    let added = format!("{push}, \"body\": \"new\"}}\n{{\"structure\": \"cluster\", \"change\": 1}}");
+    let added = format!("{push}, \"body\": \"new\"}}");
     tool("restore --edited", &target, with(&added)).ok();
     assert!(bodies(&tool("dump", &target, "").ok()).contains(&"new".into()));
+}
+
+#[test]
+fn a_restore_that_cannot_print_has_still_succeeded() {
+    let (server, dump, _) = varied();
+    let [file, target] = ["dump", "new"].map(|name| server.scratch.path().join(name));
+    fs::write(&file, &dump).unwrap();
+    let mut restore = hopperq();
+    restore.args(["restore", "--data-dir"]).arg(&target).stdin(fs::File::open(file).unwrap());
+    assert!(restore.stdout(fs::File::create("/dev/full").unwrap()).status().unwrap().success());
+    assert_eq!(tool("dump", &target, "").ok(), dump);
 }
 
 #[test]

@@ -161,18 +161,18 @@ fn shared_bodies_and_runs_of_removals_are_understood() {
 /// It founded a cluster, which a second node joined and left.
 #[test]
 fn a_member_returns_to_its_cluster() {
-    const ADDRESS: &str = "127.0.0.1:34245";
+    const ADDRESS: &str = "127.0.0.1:41933";
     // It keeps its address, and so dials nobody, but it listens on a port that is free today.
     let mut server = with_copy(cluster::node(hopperq, &["--advertise", ADDRESS]), "member");
     let node = server.data_dir.join("node");
-    fs::write(&node, fs::read_to_string(&node).unwrap().replace(r#""port":34245"#, r#""port":0"#)).unwrap();
+    fs::write(&node, fs::read_to_string(&node).unwrap().replace(r#""port":41933"#, r#""port":0"#)).unwrap();
     server.restart();
 
     let messages = [plain(1, "before the other node"), plain(2, "beside it"), plain(3, "after it left")];
-    eventually("it leads", || get(&server, "/cluster")["leader"] == 601_873_814);
+    eventually("it leads", || get(&server, "/cluster")["leader"] == 540_344_638);
     assert_lists(&server, "/queue/default/peek", &messages);
     let members = get(&server, "/cluster")["members"].take();
     assert_eq!(members.as_array().unwrap().len(), 1);
-    assert_has(&members[0], &json!({"id": 601_873_814, "address": ADDRESS, "voter": true}));
+    assert_has(&members[0], &json!({"id": 540_344_638, "address": ADDRESS, "voter": true}));
     assert_eq!(server.exchange("PUSH today\n"), "ACK\n");
 }

@@ -8,7 +8,7 @@ use crate::disks::{Mount, make_image};
 use crate::network::Network;
 use crate::support::cluster::{Cluster, node};
 use crate::support::history::{Load, under_load};
-use crate::support::{Server, Wire, eventually, hopperq};
+use crate::support::{Server, Wire, eventually, hopperq, refusal};
 
 /// Runs a test with a node on each of the first hosts, from one more host that reaches them all.
 fn on_network(size: usize, test: impl FnOnce(&mut Cluster, &Network) + Send) {
@@ -132,6 +132,19 @@ fn a_message_for_a_vanished_waiter_on_a_follower_goes_to_the_next() {
         network.block(follower, 2);
         assert_eq!([other.ask("PUSH precious\nLEN"), other.line()], ["ACK", "0"]);
         assert_eq!(other.ask("POP 20"), "precious");
+    });
+}
+
+#[test]
+fn a_newcomer_on_every_interface_tries_again_after_a_failed_join() {
+    on_network(1, |cluster, network| {
+        let launcher = network.launcher(1, env!("CARGO_BIN_EXE_hopperq"));
+        let newcomer = node(launcher, &["--bind", "0.0.0.0", "--open"]);
+        let unreachable = ["--join", &cluster.cluster_address(0), "--advertise", "127.0.0.1:1"];
+        assert!(refusal(newcomer.command().args(unreachable)).contains("--advertise"));
+        assert!(refusal(&mut newcomer.command()).contains("has not finished joining"));
+        cluster.add_at(newcomer, Network::address(1).into());
+        cluster.settle();
     });
 }
 

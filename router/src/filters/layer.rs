@@ -115,11 +115,15 @@ impl Layer {
         (0..self.shape.chunks).filter_map(|position| Some((position, &**self.chunk(position as usize)?)))
     }
 
+    /// Whether these counters can be restored there.
+    pub fn lacks(&self, position: u32, counters: &[u8]) -> bool {
+        counters.len() == CHUNK_BYTES
+            && position < self.shape.chunks
+            && self.chunk(position as usize).is_none()
+    }
+
     pub fn restore(&mut self, position: u32, counters: &[u8]) {
-        let Ok(chunk) = Chunk::try_from(counters) else { return };
-        if position >= self.shape.chunks || self.chunk(position as usize).is_some() {
-            return;
-        }
+        let Some(&chunk) = counters.first_chunk().filter(|_| self.lacks(position, counters)) else { return };
         *slot(&mut self.shelves, position as usize) = Some(Arc::new(chunk));
         self.allocated_chunks += 1;
         let nonzero = |byte: &u8| u64::from(byte & SATURATED != 0) + u64::from(byte >> 4 != 0);

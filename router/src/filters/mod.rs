@@ -107,6 +107,10 @@ pub fn create(context: &mut Context<'_>, name: &Name<'_>, options: &mut Options<
     }
 }
 
+fn is_offered(capacity: u64, error: f64) -> bool {
+    (1..=MAX_CAPACITY).contains(&capacity) && (MIN_ERROR..1.0).contains(&error)
+}
+
 pub fn info(context: &mut Context<'_>, name: &Name<'_>) -> Result<Info> {
     let filters = context.open::<Filters>(Right::Read, name)?;
     Ok(describe(filters.get(name)))

@@ -6,6 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use triomphe::Arc;
 
+use super::is_offered;
 use super::layer::{Hash, Layer, Shape, Shelf};
 use crate::sorted_map::unshared;
 use crate::{Body, Durable, Footprint, Name, Snapshot, SortedMap, Structure, Time};
@@ -153,6 +154,24 @@ impl Structure for Filters {
                 self.footprint += filter.footprint();
             }
             (_, None) => {}
+        }
+    }
+
+    fn fault_in(&self, change: &Change<'_>, _label: Option<&[u8]>) -> Option<&'static str> {
+        let newest = self.get(&change.filter).map(|filter| filter.layers.last());
+        match (&change.edit, newest) {
+            (Edit::Created { capacity, error, .. }, None) => {
+                (!is_offered(*capacity, *error)).then_some("its capacity or its error is out of range")
+            }
+            (Edit::Created { .. }, Some(_)) => Some("the filter has been created already"),
+            (_, None) => Some("the filter has not been created"),
+            (Edit::Grown(shape), _) => (shape.chunks == 0).then_some("the layer has no chunks"),
+            (Edit::Restored(position, counters), Some(Some(layer)))
+                if layer.lacks(*position, &counters.0) =>
+            {
+                None
+            }
+            _ => Some("it does not fit the filter; keep all of a filter's lines as they were, or none"),
         }
     }
 

@@ -71,6 +71,11 @@ impl Structures {
         self.0[position].apply_encoded(record.change, record.body);
     }
 
+    /// See [`Structure::fault_in`]. `None` too for a change that cannot be read.
+    pub fn fault_in(&self, structure: &str, change: &[u8], label: Option<&[u8]>) -> Option<&'static str> {
+        self.0[self.position(structure).ok()?].fault_in_encoded(change, label)
+    }
+
     /// See [`Structure::skip_numbers`].
     pub fn skip_numbers(&mut self, count: u64) {
         self.0.iter_mut().for_each(|structure| structure.skip(count));
@@ -118,6 +123,7 @@ pub(super) trait Portable {
         change: &[u8],
         body: Option<(&[u8], &[u8])>,
     ) -> Option<()>;
+    fn fault_in_encoded(&self, change: &[u8], label: Option<&[u8]>) -> Option<&'static str>;
     fn write_json(&self, change: &[u8], output: &mut Vec<u8>) -> Option<()>;
     fn read_json(&self, json: &str) -> serde_json::Result<Vec<u8>>;
     fn skip(&mut self, count: u64);
@@ -145,6 +151,10 @@ impl<S: Structure> Portable for S {
             None => loan.to(self).commit(change),
         }
         Some(())
+    }
+
+    fn fault_in_encoded(&self, change: &[u8], label: Option<&[u8]>) -> Option<&'static str> {
+        self.fault_in(&decode::<S>(change)?, label)
     }
 
     fn write_json(&self, change: &[u8], output: &mut Vec<u8>) -> Option<()> {

@@ -7,6 +7,7 @@ mod agenda;
 mod change;
 mod dedup;
 mod detailed;
+mod edited;
 mod entry;
 mod inspect;
 mod items;

@@ -51,8 +51,7 @@ impl<'a> Push<'a> {
 
     fn check(&self, context: &Context<'_>) -> Result<()> {
         context.admit_request(self.body.len() as u64)?;
-        let printable = |byte: &u8| matches!(byte, b' '..=b'~' | b'\t');
-        if self.content_type.len() > Body::MAX_LABEL_BYTES || !self.content_type.iter().all(printable) {
+        if !is_content_type(&self.content_type) {
             return Err(Code::BAD_OPTION
                 .because("bad type: a content type is at most 255 printable ASCII characters"));
         }
@@ -119,6 +118,12 @@ impl<'a> Push<'a> {
         }
         id
     }
+}
+
+/// It goes into HTTP headers as it is.
+#[inline]
+pub(super) fn is_content_type(text: &[u8]) -> bool {
+    text.len() <= Body::MAX_LABEL_BYTES && text.iter().all(|byte| matches!(byte, b' '..=b'~' | b'\t'))
 }
 
 enum Decision {

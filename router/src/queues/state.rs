@@ -10,7 +10,7 @@ use super::entry::{Entry, Stored};
 use super::posting::Claim;
 use super::queue::Queue;
 use super::scrap::Scrap;
-use super::{Id, Open, Traffic, agenda, pop};
+use super::{Id, Open, Traffic, agenda, edited, pop};
 use crate::sorted_map::unshared;
 use crate::{Body, Footprint, Name, Snapshot, SortedMap, Structure, Ticket, Time};
 
@@ -240,6 +240,10 @@ impl Structure for Queues {
                 self.last_lease = self.last_lease.max(last_lease);
             }
         }
+    }
+
+    fn fault_in(&self, change: &Change<'_>, label: Option<&[u8]>) -> Option<&'static str> {
+        edited::fault_in(self, change, label)
     }
 
     fn save(&self, snapshot: &mut Snapshot<'_, Self>) {

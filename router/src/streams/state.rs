@@ -7,6 +7,7 @@ use triomphe::Arc;
 
 use super::{Id, Open};
 use crate::sorted_map::unshared;
+use crate::structure::fault_in_number;
 use crate::{Body, Footprint, Snapshot, SortedMap, Structure, Time};
 
 /// Well under a millisecond of work, so that a million streams due together do not freeze the loop.
@@ -169,6 +170,19 @@ impl Structure for Streams {
             Change::Counters { last_expired_id } => {
                 self.last_expired_id = self.last_expired_id.max(last_expired_id);
             }
+        }
+    }
+
+    fn fault_in(&self, change: &Change, label: Option<&[u8]>) -> Option<&'static str> {
+        match change {
+            Change::Post { .. } if label.is_none() => Some("the post has no body"),
+            Change::Post { stream, id, .. }
+                if *id <= self.by_digest.get(stream).map_or(0, |it| it.last_id()) =>
+            {
+                Some("a stream's ids must start above 0, and rise")
+            }
+            Change::Post { id, .. } | Change::Counters { last_expired_id: id } => fault_in_number(*id),
+            Change::Expire { .. } => None,
         }
     }
 

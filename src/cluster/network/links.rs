@@ -16,12 +16,15 @@ use super::wire::{Connection, Request, ask, receive, send};
 use super::{Dialer, Failure, Rejection};
 use crate::cluster::NodeId;
 use crate::cluster::orders::{Order, Orders};
+use crate::cluster::storage::Machine;
 use crate::lock;
 
 const PING_EVERY: Duration = Duration::from_millis(250);
 /// A link that is silent for this long is down.
 const SILENCE: Duration = Duration::from_millis(1500);
 const REDIAL_AFTER: Duration = Duration::from_millis(200);
+/// How long a removed node keeps its link, over which the removal may have been asked for.
+const FAREWELL: Duration = Duration::from_millis(500);
 const MESSAGES_PER_WRITE: usize = 256;
 
 #[derive(Serialize, Deserialize)]
@@ -75,14 +78,15 @@ impl Link {
 
 pub struct Links {
     dialer: Arc<Dialer>,
+    machine: Machine,
     orders: Orders,
     /// For each link that is up, what tells it that another has replaced it.
     up: Mutex<BTreeMap<NodeId, Arc<Notify>>>,
 }
 
 impl Links {
-    pub fn new(dialer: Arc<Dialer>, orders: Orders) -> Links {
-        Links { dialer, orders, up: Mutex::default() }
+    pub fn new(dialer: Arc<Dialer>, machine: Machine, orders: Orders) -> Links {
+        Links { dialer, machine, orders, up: Mutex::default() }
     }
 
     /// Keeps a link to a node for as long as it is a member. True if it says that this one no longer is.
@@ -147,9 +151,17 @@ impl Links {
                 }
             }
         };
+        // A node learns of its removal by dialling again.
+        let outstay = async {
+            while !self.machine.has_removed(node) {
+                sleep(PING_EVERY).await;
+            }
+            sleep(FAREWELL).await;
+        };
         tokio::select! {
             biased;
             () = replaced.notified() => return,
+            () = outstay => {}
             () = write => {}
             () = read => {}
         }

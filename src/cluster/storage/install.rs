@@ -29,6 +29,11 @@ pub fn install(directory: &Path, source: &Path) -> io::Result<()> {
     finish_install(directory)
 }
 
+/// The directory that [`finish_install`] would install, if there is one.
+pub fn unfinished_install(directory: &Path) -> Option<PathBuf> {
+    [RECEIVED, INSTALLING].map(|name| directory.join(name)).into_iter().find(|path| path.exists())
+}
+
 /// Call it before the journal is opened.
 pub fn finish_install(directory: &Path) -> io::Result<()> {
     let (received, installing) = (directory.join(RECEIVED), directory.join(INSTALLING));

@@ -13,7 +13,7 @@ mod roster;
 mod suite;
 
 pub use identity::Identity;
-pub use install::{discard_incoming, incoming};
+pub use install::{discard_incoming, incoming, unfinished_install};
 pub use log::Log;
 pub use machine::{Machine, StateFiles};
 pub use replica::{Replica, Stored};

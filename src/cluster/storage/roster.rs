@@ -32,16 +32,23 @@ pub struct Members {
     pub(in crate::cluster) addresses: BTreeMap<NodeId, String>,
 }
 
+/// An enum, so that the stored format can gain other changes.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Change {
+    Members(Members),
+}
+
 impl Structure for Roster {
     const NAME: &'static str = "cluster";
-    type Change<'a> = Members;
+    type Change<'a> = Change;
 
-    fn apply(&mut self, members: Members, _: Option<Body>) {
+    fn apply(&mut self, Change::Members(members): Change, _: Option<Body>) {
         self.history.push(members);
     }
 
     fn save(&self, snapshot: &mut Snapshot<'_, Self>) {
-        self.history.iter().for_each(|members| snapshot.add(members.clone(), None));
+        self.history.iter().for_each(|members| snapshot.add(Change::Members(members.clone()), None));
     }
 
     fn settle(roster: &mut Durable<'_, Self>, tickets: &[Ticket], arrived: bool) {
@@ -62,11 +69,14 @@ impl Members {
 
     /// A frame's payload that holds only this.
     pub(in crate::cluster) fn to_payload(&self) -> Bytes {
-        record(&postcard::to_stdvec(self).expect("postcard can hold numbers and text"))
+        record(
+            &postcard::to_stdvec(&Change::Members(self.clone())).expect("postcard can hold numbers and text"),
+        )
     }
 
     pub(super) fn from_payload(payload: &[u8]) -> Option<Members> {
-        postcard::from_bytes(payload.strip_prefix(&record(b"")[..])?).ok()
+        let Change::Members(members) = postcard::from_bytes(payload.strip_prefix(&record(b"")[..])?).ok()?;
+        Some(members)
     }
 
     pub(super) fn membership(&self) -> Membership {

@@ -1,5 +1,6 @@
 //! Founding, joining and leaving.
 
+use std::fs;
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 
@@ -66,7 +67,7 @@ fn a_wiped_node_replaces_its_old_self_under_load() {
         let (old_id, address) = (cluster.id(2), cluster.cluster_address(2));
         let wiped = &mut cluster.nodes[2];
         wiped.kill();
-        std::fs::remove_dir_all(&wiped.data_dir).unwrap();
+        fs::remove_dir_all(&wiped.data_dir).unwrap();
         wiped.arguments.extend(["--cluster-port".into(), address.rsplit(':').next().unwrap().into()]);
         wiped.restart();
         load.await_progress(&[2]);
@@ -172,7 +173,7 @@ fn damage_spreads_to_no_newcomer_and_its_cure_founds_no_second_cluster() {
     for (name, mut bytes) in files(&leader.data_dir) {
         if let Some(position) = bytes.windows(8).position(|window| window == b"precious") {
             bytes[position] ^= 1;
-            std::fs::write(leader.data_dir.join(name), bytes).unwrap();
+            fs::write(leader.data_dir.join(name), bytes).unwrap();
         }
     }
     assert!(leader.exchange("POP\n").contains("replace the leader"));
@@ -182,11 +183,11 @@ fn damage_spreads_to_no_newcomer_and_its_cure_founds_no_second_cluster() {
     let damaged = &mut cluster.nodes[0];
     damaged.stop();
     tool("repair", &damaged.data_dir, "").refused("--join");
-    std::fs::write(damaged.data_dir.join("snapshot"), "junk").unwrap();
+    fs::write(damaged.data_dir.join("snapshot"), "junk").unwrap();
     assert!(refusal(&mut damaged.command()).contains("--join"));
     tool("dump", &damaged.data_dir, "").refused("--join");
     assert!(tool("check", &damaged.data_dir, "").output.contains("--join"));
-    std::fs::remove_dir_all(&damaged.data_dir).unwrap();
+    fs::remove_dir_all(&damaged.data_dir).unwrap();
     damaged.arguments.extend(["--cluster-port".into(), port]);
     assert!(refusal(&mut damaged.command()).contains("expects a node at this port"));
 
@@ -203,7 +204,7 @@ fn a_damaged_single_node_is_never_told_to_empty_its_directory() {
     let mut single = Server::start();
     single.exchange("PUSH only copy\n");
     single.stop();
-    std::fs::write(single.data_dir.join("snapshot"), "junk").unwrap();
+    fs::write(single.data_dir.join("snapshot"), "junk").unwrap();
     for arguments in [&[][..], &["--cluster-port", "0"]] {
         let said = refusal(single.command().args(arguments).env("HOPPERQ_CLUSTER_SECRET", SECRET));
         assert!(said.contains("run `hopperq repair`") && !said.contains("emptying"), "{said}");
@@ -224,4 +225,74 @@ fn two_members_can_swap_addresses() {
         eventually("it has moved", || cluster.view(0)["members"].as_array().unwrap().iter().any(is_moved));
     }
     cluster.settle();
+}
+
+#[test]
+fn a_follower_that_is_removed_stops_whichever_node_was_asked() {
+    let mut cluster = Cluster::start(4, &[]);
+    for asks_itself in [false, true] {
+        let leader = cluster.settle();
+        let leaver = (leader + 1) % cluster.nodes.len();
+        assert_eq!(remove(&cluster, if asks_itself { leaver } else { leader }, cluster.id(leaver)), 200);
+        let mut left = cluster.forget(leaver);
+        eventually("it learns of its removal", || left.log().contains("has been removed"));
+        assert!(left.wait().success());
+    }
+}
+
+#[test]
+fn a_member_that_has_lost_its_journal_is_not_taken_for_new() {
+    let mut cluster = Cluster::start(3, &[]);
+    let mut single = Server::start();
+    single.exchange("PUSH foreign\n");
+    single.stop();
+    for (member, fault) in cluster.nodes.iter_mut().zip(["beside other data", "holds data"]) {
+        member.stop();
+        let path = |name: &str| member.data_dir.join(name);
+        files(&member.data_dir)
+            .keys()
+            .filter(|it| *it != "node")
+            .for_each(|it| fs::remove_file(path(it)).unwrap());
+        let said = refusal(&mut member.command());
+        assert!(
+            said.contains("snapshot is damaged at offset 0: the file is missing") && said.contains("--join"),
+            "{said}"
+        );
+        assert_ne!(tool("dump", &member.data_dir, "").status, 0);
+
+        files(&single.data_dir).iter().for_each(|(name, bytes)| fs::write(path(name), bytes).unwrap());
+        let said = refusal(&mut member.command());
+        assert!(said.contains(fault), "{said}");
+    }
+}
+
+#[test]
+fn the_file_node_is_checked_and_a_newer_one_is_not_called_damaged() {
+    let mut member = Cluster::start(1, &[]).forget(0);
+    member.stop();
+    let path = member.data_dir.join("node");
+    let sound = fs::read_to_string(&path).unwrap();
+    for (text, status, fault) in [
+        (sound.replace(r#""term":"#, r#""term":1"#), 1, "node is damaged at offset 0: it fails its checksum"),
+        ("junk".into(), 1, "node is damaged"),
+        (sound.replace(r#""format":1"#, r#""format":2,"more":0"#), 2, "upgrade hopperq"),
+    ] {
+        fs::write(&path, text).unwrap();
+        let (said, check) = (refusal(&mut member.command()), tool("check", &member.data_dir, ""));
+        assert!(said.contains(fault) && said.contains("--join") == (status == 1), "{said}");
+        assert!(check.status == status && (check.output + &check.errors).contains(fault));
+    }
+}
+
+#[test]
+fn an_earlier_members_copy_never_replaces_a_founders_data() {
+    let mut founder = node(hopperq, &[]);
+    let arguments = std::mem::take(&mut founder.arguments);
+    founder.restart();
+    founder.exchange("PUSH restored\n");
+    founder.stop();
+    fs::create_dir(founder.data_dir.join("received")).unwrap();
+    assert!(refusal(founder.command().args(arguments)).contains("received is left from an earlier member"));
+    founder.restart();
+    assert_eq!(founder.exchange("POP\n"), "restored\n");
 }
