@@ -43,6 +43,10 @@ fn raise_descriptor_limit() -> usize {
     if raised.is_ok() { limit.maximum } else { limit.current }.map_or(usize::MAX, |it| it as usize)
 }
 
+fn no_thread(cause: std::io::Error) -> std::io::Error {
+    std::io::Error::new(cause.kind(), format!("cannot start a thread: {cause}"))
+}
+
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().expect(NOT_POISONED)
 }

@@ -67,6 +67,8 @@ pub fn serve<H: Handler>(
         .transpose()?;
     let unusable = |error: io::Error| match error.kind() {
         ErrorKind::InvalidData | ErrorKind::Unsupported => advise(error, path).to_string(),
+        // As when there are too many threads.
+        ErrorKind::WouldBlock => error.to_string(),
         _ => format!(
             "cannot use the data directory {}: {error}; choose another with --data-dir",
             path.display()

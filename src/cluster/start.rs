@@ -158,7 +158,7 @@ impl Start {
         let driver = Driver::new(dialer.id, replica, inbox, reporter, changer);
         let notes = Default::default();
         let mut steward = Steward { raft, log, machine, dialer, links, orders, reports, changes, notes };
-        std::thread::Builder::new().name("raft".into()).spawn(move || {
+        let thread = std::thread::Builder::new().name("raft".into()).spawn(move || {
             match runtime.block_on(steward.run()) {
                 Ok(()) => {
                     log::warn!("this node has been removed from the cluster; stopping");
@@ -167,8 +167,8 @@ impl Start {
                 Err(fatal) => steward.orders.give(Order::Fail(fatal.to_string())),
             }
             runtime.block_on(std::future::pending::<()>());
-        })?;
-        Ok((journal, driver))
+        });
+        thread.map(|_| (journal, driver)).map_err(crate::no_thread)
     }
 
     /// Makes the directory this node's. Each step may have been done by a start that crashed.

@@ -131,8 +131,9 @@ impl Steward {
     async fn review(&mut self) -> Result<(), Fatal> {
         let metrics = self.metrics();
         metrics.running_state.clone()?;
-        self.review_reign().await?;
+        // First, so that an engine that leads knows its members.
         self.review_members(&metrics);
+        self.review_reign().await?;
         self.review_log(&metrics).await?;
         let is_ready = |member: &&Member| !member.voter && member.lag.is_some_and(|lag| lag <= CAUGHT_UP);
         let ready: BTreeSet<_> = self.notes.members.iter().filter(is_ready).map(|member| member.id).collect();

@@ -38,7 +38,8 @@ pub fn read_ahead<T: Send>(
         outcome
     };
     thread::scope(|scope| {
-        let reading = thread::Builder::new().spawn_scoped(scope, read_into_parcels)?;
+        let reading =
+            thread::Builder::new().spawn_scoped(scope, read_into_parcels).map_err(crate::no_thread)?;
         for Parcel { records, frames } in parcels {
             frames.into_iter().try_for_each(|(offset, range)| apply(offset, &records[range]))?;
         }

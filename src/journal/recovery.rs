@@ -52,6 +52,7 @@ pub(super) fn recover_noting(
     mut note: impl FnMut(u64),
 ) -> io::Result<Option<Recovered>> {
     let mut names = disk.list()?;
+    names.sort_unstable();
     if !names.iter().any(|name| name == SNAPSHOT) {
         // A member writes `node` only once it has a journal.
         for name in names.iter().filter(|name| files::is_body_file(name) || *name == NODE) {

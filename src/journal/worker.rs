@@ -46,14 +46,15 @@ impl<T: Task> Worker<T> {
     /// Starts the thread, which calls `notify` whenever something is done.
     pub fn spawn(&mut self, name: &str, notify: impl Fn() + Send + 'static) -> io::Result<()> {
         let shared = Arc::clone(&self.shared);
-        self.thread = Some(thread::Builder::new().name(name.into()).spawn(move || {
+        let thread = thread::Builder::new().name(name.into()).spawn(move || {
             // On Linux this is for the calling thread alone. A sandbox that forbids it costs only latency.
             _ = rustix::process::nice(T::NICENESS);
             while shared.await_jobs() {
                 shared.run();
                 notify();
             }
-        })?);
+        });
+        self.thread = Some(thread.map_err(crate::no_thread)?);
         Ok(())
     }
 

@@ -127,12 +127,12 @@ impl Salvager<'_, '_> {
                 [last] => self.view.size(&segment_name(last))? <= FILE_HEADER_BYTES as u64,
                 _ => false,
             };
-            let (name, losses) = (segment_name(start), self.losses);
+            let name = segment_name(start);
             let end = self.replay(&name, Some(start), is_tail, state)?;
             (address, is_expected) = (address_in(start, end.offset), end.by == Some(FrameKind::Seal));
             // Even the tail is cut short if a segment starts beyond its end.
             let gap_bytes = starts.get(position + 1).map_or(0, |next| next.saturating_sub(address));
-            if !is_expected && gap_bytes > 0 && self.losses == losses {
+            if !is_expected && gap_bytes > 0 {
                 let outcome = format!("the changes in {gap_bytes} bytes of the log are lost");
                 self.lose(&name, end.offset, "the log breaks off here", &outcome);
             }

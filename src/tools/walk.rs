@@ -84,7 +84,13 @@ impl Walker<'_> {
                 if is_chained || header.is_none() { Condition::Broken } else { Condition::Unproven };
             if condition == Condition::Broken {
                 let outcome = format!("some changes in its {} bytes are lost", next.offset - offset);
-                self.report.damage(&path, offset, "a frame fails its checksum", &outcome);
+                let is_cut = next.offset > reader.size;
+                let fault = if is_cut {
+                    "the file is cut short within a frame"
+                } else {
+                    "a frame fails its checksum"
+                };
+                self.report.damage(&path, offset, fault, &outcome);
             }
             if let Some(header) = header.filter(|header| header.kind != FrameKind::Changes) {
                 return Ok(End { offset, by: Some(header.kind) });

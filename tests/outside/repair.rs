@@ -243,13 +243,19 @@ fn a_missing_segment_loses_only_its_own_messages() {
 }
 
 #[test]
-fn a_segment_cut_short_keeps_its_start() {
-    let mut server = four_segments();
-    let name = segments(&server).remove(1);
-    let end = frames(&server, &name)[5].start;
-    edit(&server, &name, |bytes| bytes.truncate(end));
-    assert_refused(&server, &name, end);
-    assert_eq!(repair(&mut server, &name).1, [16, 17, 18, 19, 20]);
+fn a_segment_cut_short_keeps_its_start_and_the_report_sizes_the_loss() {
+    for kept_of_frame in [0, 100] {
+        let mut server = four_segments();
+        let name = segments(&server).remove(1);
+        let frames = frames(&server, &name);
+        edit(&server, &name, |bytes| bytes.truncate(frames[5].start + kept_of_frame));
+        assert_refused(&server, &name, frames[5].start);
+        let (report, lost) = repair(&mut server, &name);
+        assert_eq!(lost, [16, 17, 18, 19, 20]);
+        let gap = frames.last().unwrap().start - frames[if kept_of_frame == 0 { 5 } else { 6 }].start;
+        assert!(report.contains(&format!("the changes in {gap} bytes of the log are lost")), "{report}");
+        assert_eq!(report.contains("cut short within a frame"), kept_of_frame > 0);
+    }
 }
 
 #[test]

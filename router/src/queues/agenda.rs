@@ -52,7 +52,7 @@ fn retire_or_book(queues: &mut Open<'_>, name: &Name<'_>) {
     let now = queues.now();
     if queues.get(name).is_some_and(|queue| queue.used_at == Time::default()) {
         // Recovered from disk. The time that the server was down does not count as idle.
-        queues.volatile().edit(name, |_| ());
+        queues.volatile().mark_used(name);
     }
     let Some(queue) = queues.get(name) else { return };
     let (expire_idle, forget_after) = (queues.config.expire_idle, queues.config.forget_after());

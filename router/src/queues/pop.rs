@@ -45,38 +45,48 @@ pub fn pop_if(
     accept: impl FnOnce(&Message) -> Result<()>,
 ) -> Result<Popped<Message>> {
     let queues = &mut context.open::<Queues>(Right::Pop, name)?;
+    // A pop that gets nothing is still a use of the queue.
     match front(queues, name) {
-        Popped::Found((id, entry)) => {
-            let mut message = Message::read(queues, id, &entry)?;
-            accept(&message)?;
-            message.attempts = message.attempts.saturating_add(1);
-            match how.lease {
-                None => {
-                    queues.volatile().reserve(name, id, &entry);
-                    queues.deliver([name.hash(), id]);
-                }
-                Some(length) => {
-                    // One lease at a time is always granted, so that workers can drain any disk.
-                    if entry.details == Details::PLAIN
-                        && queues.get(name).is_some_and(|queue| queue.leased() > 0)
-                    {
-                        queues.admit_from_reserve()?;
-                    }
-                    let lease = queues.last_lease + 1;
-                    let state = State::Leased { until: queues.now() + length, lease };
-                    let details = Details { attempts: message.attempts, state, ..entry.details };
-                    queues.commit(Change::Update { queue: name.borrowed(), id, details });
-                    message.receipt = Some(Receipt::new(name, id, lease));
-                }
-            }
-            Ok(Popped::Found(message))
-        }
+        Popped::Found((id, entry)) => hand_out(queues, name, id, &entry, how.lease, accept)
+            .inspect_err(|_| queues.volatile().mark_used(name)),
         Popped::Pending(step) => Ok(Popped::Pending(step)),
         Popped::Empty => {
-            queues.volatile().edit(name, |_| ());
+            queues.volatile().mark_used(name);
             Ok(context.wait(key(name), how.wait).map_or(Popped::Empty, Popped::Pending))
         }
     }
+}
+
+#[inline(always)]
+fn hand_out(
+    queues: &mut Open<'_>,
+    name: &Name<'_>,
+    id: Id,
+    entry: &Entry,
+    lease: Option<Duration>,
+    accept: impl FnOnce(&Message) -> Result<()>,
+) -> Result<Popped<Message>> {
+    let mut message = Message::read(queues, id, entry)?;
+    accept(&message)?;
+    message.attempts = message.attempts.saturating_add(1);
+    match lease {
+        None => {
+            queues.volatile().reserve(name, id, entry);
+            queues.deliver([name.hash(), id]);
+        }
+        Some(length) => {
+            // One lease at a time is always granted, so that workers can drain any disk.
+            if entry.details == Details::PLAIN && queues.get(name).is_some_and(|queue| queue.leased() > 0) {
+                queues.admit_from_reserve()?;
+            }
+            let lease = queues.last_lease + 1;
+            let state = State::Leased { until: queues.now() + length, lease };
+            let details = Details { attempts: message.attempts, state, ..entry.details };
+            queues.commit(Change::Update { queue: name.borrowed(), id, details });
+            message.receipt = Some(Receipt::new(name, id, lease));
+        }
+    }
+    Ok(Popped::Found(message))
 }
 
 /// Waits for one message, then takes whatever else is ready, up to `max`, 1,000 or about 256 KiB.

@@ -114,6 +114,10 @@ impl Queues {
         Some(value)
     }
 
+    pub(super) fn mark_used(&mut self, name: &Name<'_>) {
+        self.edit(name, |_| ());
+    }
+
     /// Stored data does not tell reserved from ready, so this needs no record and changes no total.
     #[inline(always)]
     pub(super) fn reserve(&mut self, name: &Name<'_>, id: Id, entry: &Entry) {

@@ -62,6 +62,15 @@ fn expire_idle_counts_from_the_last_use_or_the_restart_and_spares_settings() {
 }
 
 #[test]
+fn a_pop_that_is_refused_is_a_use() {
+    let bench = &mut Bench::new(Config { expire_idle: Some(Duration::from_secs(3600)), ..Config::default() });
+    bench.ask("q", "SEND 3\na\nb");
+    bench.pass(59 * MINUTE);
+    assert!(bench.ask("q", "POP").starts_with("ERR NOT_A_LINE"));
+    changes_after(bench, 60 * MINUTE, "LEN", ["1", "0"]);
+}
+
+#[test]
 fn queues_past_the_limit_are_refused_but_a_dead_letter_is_not() {
     let bench = &mut Bench::new(Config { max_queues: 1, ..Config::default() });
     bench.ask("q", "SETTINGS max_attempts=1\nPUSH a");
