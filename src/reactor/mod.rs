@@ -1,4 +1,4 @@
-//! The event loop: sockets, signals and clocks, on mio. It drives an [`Engine`] and knows no protocol.
+//! The event loop: sockets, signals and clocks, on mio. It drives an [`Engine`].
 
 mod certificate;
 mod socket;
