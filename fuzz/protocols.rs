@@ -20,11 +20,11 @@ const MAX_MESSAGE_BYTES: usize = 200;
 const LONGEST_WAIT: usize = 3;
 
 pub fn lines(input: &[u8]) {
-    compare(&Door::new(Some(verbs()), None), input);
+    compare(&Door::new(verbs(), None), input);
 }
 
 pub fn http(input: &[u8]) {
-    compare(&Door::new(Some(verbs()), Some(Http::new(http::Config::default()))), input);
+    compare(&Door::new(verbs(), Some(Http::new(http::Config::default()))), input);
 }
 
 fn verbs() -> Lines {

@@ -76,5 +76,5 @@ fn handler(arguments: &Arguments) -> Result<Door, String> {
         loopback_only: arguments.bind_addresses()?.iter().all(IpAddr::is_loopback),
         groups: Group::ALL.iter().copied().filter(is_served).collect(),
     };
-    Ok(Door::new(Some(lines), is_on("http").then(|| Http::new(http))))
+    Ok(Door::new(lines, is_on("http").then(|| Http::new(http))))
 }

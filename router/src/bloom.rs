@@ -32,7 +32,7 @@ impl Router for Bloom {
             data: Data::Inline,
             run: |bloom, statement, context| bloom.answer(filters::delete, statement, context),
         },
-        Verb { usage: "BLOOM_USE name [capacity= error=]", data: Data::None, run: Bloom::select },
+        Verb { usage: "BLOOM_USE name [capacity= error=]", data: Data::Options, run: Bloom::select },
         Verb { usage: "BLOOM_INFO", data: Data::None, run: Bloom::info },
         Verb { usage: "BLOOM_SAVE", data: Data::None, run: Bloom::save },
         Verb { usage: "BLOOM_DROP", data: Data::None, run: Bloom::remove },

@@ -7,6 +7,9 @@ use crate::access::Right;
 use crate::host::{Bodies, Peer, Signal, Standing, Store};
 use crate::{Code, Durable, Key, Refusal, Result, Step, Structure, Time};
 
+/// Every connection can hold this much at once, so such a body is never refused for lack of buffers.
+pub(crate) const SMALL_BYTES: usize = 16 * 1024;
+
 /// A connection, for as long as the server runs: a reused slot gets a new generation.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ConnectionId {
@@ -83,8 +86,6 @@ impl Context<'_> {
 
     #[cold]
     fn judge_request(&self, body_bytes: u64) -> Result<()> {
-        /// Small enough that every connection can hold one at once.
-        const ALWAYS_BUFFERED_BYTES: u64 = 16 * 1024;
         let limit = self.store.max_message;
         // One that has waited may have had effects, so it is too late to turn it away.
         let has_begun = self.peer.request.deadline.is_some();
@@ -93,7 +94,7 @@ impl Context<'_> {
                 .because(format!("the body is over {limit} bytes; send less, or raise --max-message")))
         } else if self.peer.surplus {
             Err(Code::BUSY.because("too many connections; try again later, or raise --max-connections"))
-        } else if self.store.crowded && body_bytes > ALWAYS_BUFFERED_BYTES && !has_begun {
+        } else if self.store.crowded && body_bytes > SMALL_BYTES as u64 && !has_begun {
             Err(Code::BUSY.because("too many large requests at once; try again, or raise --max-buffered"))
         } else {
             Ok(())

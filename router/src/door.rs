@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use crate::http::Http;
-use crate::lines::{Lines, is_request_target};
+use crate::lines::{BYTE_ORDER_MARK, Lines, is_request_target};
 use crate::{Context, Handler, Input, Step};
 
 /// No method is nearly this long, so an opening that is still in doubt here is not HTTP.
@@ -22,12 +22,10 @@ enum Side {
 }
 
 impl Door {
-    /// With neither protocol, only the verbs that every server has are served.
-    pub fn new(lines: Option<Lines>, http: Option<Http>) -> Door {
-        Door(match (lines, http) {
-            (Some(lines), Some(http)) => Side::Undecided(Rc::new((lines, http))),
-            (None, Some(http)) => Side::Http(http),
-            (lines, None) => Side::Lines(lines.unwrap_or_default()),
+    pub fn new(lines: Lines, http: Option<Http>) -> Door {
+        Door(match http {
+            Some(http) => Side::Undecided(Rc::new((lines, http))),
+            None => Side::Lines(lines),
         })
     }
 }
@@ -71,6 +69,7 @@ fn is_http(lines: &Lines, input: &[u8]) -> Option<bool> {
     let opening = &input[..input.len().min(OPENING_BYTES)];
     let newline = memchr::memchr(b'\n', opening);
     let line = &opening[..newline.unwrap_or(opening.len())];
+    let line = line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line);
     match memchr::memchr(b' ', line) {
         Some(space) if lines.knows(&line[..space]) => Some(false),
         Some(space) if is_request_target(&line[space..]) => Some(true),

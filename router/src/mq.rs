@@ -32,7 +32,7 @@ impl Router for Mq {
         },
         Verb { usage: "TAKE [wait= lease=]", data: Data::None, run: Mq::take },
         Verb { usage: "DONE receipt", data: Data::None, run: Mq::done },
-        Verb { usage: "RETRY receipt [delay= max_attempts=]", data: Data::None, run: Mq::retry },
+        Verb { usage: "RETRY receipt [delay= max_attempts=]", data: Data::Options, run: Mq::retry },
         Verb { usage: "TOUCH receipt [lease=]", data: Data::None, run: Mq::touch },
         Verb { usage: "RELEASE receipt", data: Data::None, run: Mq::release },
         Verb { usage: "USE name", data: Data::None, run: Mq::select },
@@ -43,7 +43,7 @@ impl Router for Mq {
         Verb { usage: "QUEUES", data: Data::None, run: Mq::queues },
         Verb {
             usage: "SETTINGS [max_attempts= dead_letter= max_length= ttl=]",
-            data: Data::None,
+            data: Data::Options,
             run: Mq::settings,
         },
         Verb { usage: "CANCEL id", data: Data::Inline, run: Mq::cancel },

@@ -12,7 +12,8 @@ use crate::{Code, Result};
 /// A valid name for a queue, filter, stream or topic.
 ///
 /// Names sort by hash first, which makes a [`crate::SortedMap`] of them nearly as quick as a hash table,
-/// with no pause to grow and no harm from names chosen to collide.
+/// with no pause to grow and no harm from names chosen to collide. Receipts carry part of the hash, and
+/// stored names are checked as they are read, so the hash can never change nor the rule be tightened.
 #[derive(Clone, Debug)]
 pub struct Name<'a> {
     hash: u64,

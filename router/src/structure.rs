@@ -28,7 +28,7 @@ pub trait Structure: Clone + Send + 'static {
 
     /// Says why a change from a dump that someone has edited would be ignored or do harm, so that `restore`
     /// refuses it. `label` is that of its body, if it has one.
-    fn fault_in(&self, _change: &Self::Change<'_>, _label: Option<&[u8]>) -> Option<&'static str> {
+    fn fault_in(&mut self, _change: &Self::Change<'_>, _label: Option<&[u8]>) -> Option<&'static str> {
         None
     }
 

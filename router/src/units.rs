@@ -50,6 +50,14 @@ pub fn quoted(text: impl AsRef<[u8]>) -> String {
     format!("{shown:?}{}", if text.len() > SHOWN_BYTES { "..." } else { "" })
 }
 
+/// Digits and nothing else. A number that is too large saturates, and so meets the size limit.
+pub(crate) fn unsigned(digits: &[u8], radix: u32) -> Option<u64> {
+    let append = |number: u64, &digit: &u8| {
+        Some(number.saturating_mul(radix.into()).saturating_add(char::from(digit).to_digit(radix)?.into()))
+    };
+    digits.iter().try_fold(0, append).filter(|_| !digits.is_empty())
+}
+
 /// The digits of a number. Formatting takes many times as long.
 #[inline]
 pub(crate) fn hexadecimal(number: u64) -> impl Iterator<Item = u8> {

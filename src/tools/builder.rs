@@ -27,8 +27,8 @@ impl Builder {
         Ok(Builder { store, journal })
     }
 
-    pub fn state(&self) -> &Structures {
-        &self.store.structures
+    pub fn state(&mut self) -> &mut Structures {
+        &mut self.store.structures
     }
 
     /// `body` is a label and data. Follow with [`Builder::write_if_due`].

@@ -111,7 +111,10 @@ fn an_edited_dump_needs_the_option_and_is_still_read_strictly() {
         (format!("{}}}", push.replace("queues", "cluster")), "members"),
         (format!("{push}}}"), "has no body"),
         (format!("{push}, \"body\": \"\", \"label\": \"a\\r\\nX: y\"}}"), "not printable"),
-        (format!("{push}, \"body\": \"one\"}}\n{push}, \"body\": \"two\"}}"), "the same id"),
+        (
+            format!("{push}, \"body\": \"one\"}}\n{}, \"body\": \"two\"}}", push.replace("\"a\"", "\"b\"")),
+            "the same id",
+        ),
         (format!("{}, \"body\": \"\"}}", push.replace('9', "18446744073709551615")), "too large"),
         (r#"{"structure":"queues","change":{"purge":{"queue":"a"}}}"#.into(), "a dump has only"),
         (line_with("\"post\""), "and rise"),

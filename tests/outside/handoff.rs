@@ -206,6 +206,29 @@ fn fail_passes_a_call_on_until_all_have_failed_and_unsubscribes_nobody() {
 }
 
 #[test]
+fn a_call_that_one_has_failed_still_waits_when_all_have_left() {
+    through_each_door(|server, door| {
+        let mut first = subscribe(server, "t");
+        let mut caller = call(server, door, LONG, "x");
+        let mut second = subscribe(server, "t");
+        let id = job(&mut first, "x");
+        assert_eq!(first.ask(&format!("FAIL {id}")), "ACK");
+        job(&mut second, "x");
+        [first, second].into_iter().for_each(Wire::close);
+        serve(&mut subscribe(server, "t"), "x", "late");
+        assert_eq!(caller.outcome(), "late");
+    });
+}
+
+#[test]
+fn plain_lines_are_held_to_the_largest_message() {
+    let server = Server::start_with(&["--max-message", "10"]);
+    for verb in ["CALL t", "REPLY 1"] {
+        assert!(server.exchange(format!("{verb} 12345678901\n")).starts_with("ERR TOO_LARGE"));
+    }
+}
+
+#[test]
 fn a_window_bounds_the_jobs_and_callers_go_oldest_first() {
     through_each_door(|server, door| {
         let mut subscriber = subscribe(server, "t window=2");

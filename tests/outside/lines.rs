@@ -201,7 +201,11 @@ fn pop_leaves_what_is_not_a_line() {
 #[test]
 fn data_that_may_be_cut_short_is_not_stored() {
     let server = Server::start();
-    for cut in ["PUSH half", "PUSH half\r", "SEND 4", "SEND 4\nha", "SEND 4\nhalf", "CANCEL 1", "MOVE oth"] {
+    let options = ["SETTINGS ttl=1", "RETRY 1-1-1 max_attempts=1", "BLOOM_USE a capacity=1"];
+    for &cut in ["PUSH half", "PUSH half\r", "SEND 4", "SEND 4\nha", "SEND 4\nhalf", "CANCEL 1", "MOVE oth"]
+        .iter()
+        .chain(&options)
+    {
         check(&server.exchange(format!("PUSH whole\n{cut}")), &[("", "ACK"), (cut, "ERR UNTERMINATED …")]);
         assert_eq!(server.exchange("POP\nLEN"), "whole\n0\n");
     }
@@ -244,6 +248,17 @@ fn a_refused_body_never_runs() {
     play(&server, &[("SEND 99999999999999999999999\nPURGE", "ERR TOO_LARGE …")]);
     play(&server, &[("LEN", "1"), ("POST / HTTP/1.1\n\nPURGE", "ERR UNKNOWN_VERB …")]);
     play(&server, &[("LEN", "1")]);
+}
+
+#[test]
+fn an_http_request_whose_method_is_a_verb_never_runs() {
+    let server = Server::start_with(&["--max-message", "600"]);
+    play(&server, &[("\u{feff}PUSH /kept", "ACK")]);
+    for start in ["PING /x".into(), "PUSH /x".into(), format!("PUSH /{}", "x".repeat(5000))] {
+        let replies = server.exchange(format!("{start} HTTP/1.1\r\nhost: elsewhere\r\n\r\nPURGE\n"));
+        assert!(replies.contains("not HTTP") && !replies.contains("ACK"), "{replies}");
+    }
+    play(&server, &[("POP", "/kept"), ("LEN", "0")]);
 }
 
 #[test]

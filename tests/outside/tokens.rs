@@ -230,6 +230,18 @@ fn sighup_changes_the_rights_of_open_connections_and_ignores_a_bad_file() {
 }
 
 #[test]
+fn a_long_reply_whose_token_is_revoked_ends_short() {
+    let server = Server::with_tokens("revoked admin\n");
+    let post = format!("a={}", "x".repeat(500_000));
+    (0..40).for_each(|_| assert_eq!(server.http("POST", "/stream/k?token=revoked", &post).status, 200));
+    let mut reader = server.connect();
+    reader.send("GET /stream/k?token=revoked HTTP/1.1\r\n\r\n").response_head();
+    reload(&server, "other admin\n");
+    let rest = reader.rest();
+    assert!(!rest.contains("HTTP/") && !rest.ends_with("]}"));
+}
+
+#[test]
 fn the_file_is_read_however_it_was_saved_or_refused_by_line() {
     for text in [
         "\u{feff}# sensors\r\n\r\n  a\tPUSH , Read  my- # the shed\r\n",

@@ -30,7 +30,7 @@ pub fn structures() -> Structures {
 
 pub fn handler() -> Door {
     Door::new(
-        Some(Lines::default().with(Mq::default()).with(Bloom::default())),
+        Lines::default().with(Mq::default()).with(Bloom::default()),
         Some(Http::new(http::Config::default())),
     )
 }

@@ -157,7 +157,7 @@ impl Structure for Filters {
         }
     }
 
-    fn fault_in(&self, change: &Change<'_>, _label: Option<&[u8]>) -> Option<&'static str> {
+    fn fault_in(&mut self, change: &Change<'_>, _label: Option<&[u8]>) -> Option<&'static str> {
         let newest = self.get(&change.filter).map(|filter| filter.layers.last());
         match (&change.edit, newest) {
             (Edit::Created { capacity, error, .. }, None) => {

@@ -7,14 +7,13 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::exchange::{Answer, Exchange, Origin, with};
 use crate::access::Right;
+use crate::context::SMALL_BYTES;
 use crate::{Code, ConnectionId, Context, Key, Name, Options, Result, Step, Time};
 
 pub const FAILED: Code = Code("FAILED");
 pub const NO_SUBSCRIBERS: Code = Code("NO_SUBSCRIBERS");
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
-/// Every connection can hold this much at once, so such a body is never refused and such a buffer is kept.
-pub const SMALL_BYTES: usize = 16 * 1024;
 
 pub struct Call<'a> {
     pub topic: Name<'a>,
@@ -171,7 +170,7 @@ impl Exchange {
             self.calls.entry(caller).and_modify(|pending| pending.stage = Stage::Sent { job });
             return Ok(None);
         }
-        if !failed.is_empty()
+        if !topic.seats.is_empty()
             && failed.iter().filter(|id| topic.seats.contains(id)).count() == topic.seats.len()
         {
             return Err(FAILED.because("every subscriber answered FAIL"));

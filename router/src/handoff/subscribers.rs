@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
-use super::calls::SMALL_BYTES;
 use super::exchange::{Answer, Exchange, Home};
+use crate::context::SMALL_BYTES;
 use crate::{Code, ConnectionId, Result};
 
 pub const MAX_WINDOW: u64 = 1024;

@@ -75,7 +75,9 @@ fn subscribe(
 }
 
 fn reply_line(_: &mut Handoff, statement: &mut Statement<'_>, context: &mut Context<'_>) -> Result<Outcome> {
-    answer(statement.number()?, Answer::Reply(statement.rest()), context)
+    let (job, body) = (statement.number()?, statement.rest());
+    context.admit_request(body.len() as u64)?;
+    answer(job, Answer::Reply(body), context)
 }
 
 fn reply_bytes(_: &mut Handoff, statement: &mut Statement<'_>, context: &mut Context<'_>) -> Result<Outcome> {
@@ -98,7 +100,9 @@ fn answer(job: u64, answer: Answer<'_>, context: &mut Context<'_>) -> Result<Out
 }
 
 fn call_line(_: &mut Handoff, statement: &mut Statement<'_>, context: &mut Context<'_>) -> Result<Outcome> {
-    let step = call(context, &Call::new(statement.name()?, statement.text()?), |context, body| {
+    let (topic, body) = (statement.name()?, statement.text()?);
+    context.admit_request(body.len() as u64)?;
+    let step = call(context, &Call::new(topic, body), |context, body| {
         let line = body.strip_suffix(b"\n").unwrap_or(body);
         if line.contains(&b'\n') {
             let fault = "the call was handled, but its reply has a line break; use CALL_BYTES";

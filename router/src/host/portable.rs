@@ -72,8 +72,9 @@ impl Structures {
     }
 
     /// See [`Structure::fault_in`]. `None` too for a change that cannot be read.
-    pub fn fault_in(&self, structure: &str, change: &[u8], label: Option<&[u8]>) -> Option<&'static str> {
-        self.0[self.position(structure).ok()?].fault_in_encoded(change, label)
+    pub fn fault_in(&mut self, structure: &str, change: &[u8], label: Option<&[u8]>) -> Option<&'static str> {
+        let position = self.position(structure).ok()?;
+        self.0[position].fault_in_encoded(change, label)
     }
 
     /// See [`Structure::skip_numbers`].
@@ -123,7 +124,7 @@ pub(super) trait Portable {
         change: &[u8],
         body: Option<(&[u8], &[u8])>,
     ) -> Option<()>;
-    fn fault_in_encoded(&self, change: &[u8], label: Option<&[u8]>) -> Option<&'static str>;
+    fn fault_in_encoded(&mut self, change: &[u8], label: Option<&[u8]>) -> Option<&'static str>;
     fn write_json(&self, change: &[u8], output: &mut Vec<u8>) -> Option<()>;
     fn read_json(&self, json: &str) -> serde_json::Result<Vec<u8>>;
     fn skip(&mut self, count: u64);
@@ -153,7 +154,7 @@ impl<S: Structure> Portable for S {
         Some(())
     }
 
-    fn fault_in_encoded(&self, change: &[u8], label: Option<&[u8]>) -> Option<&'static str> {
+    fn fault_in_encoded(&mut self, change: &[u8], label: Option<&[u8]>) -> Option<&'static str> {
         self.fault_in(&decode::<S>(change)?, label)
     }
 

@@ -1,7 +1,8 @@
 //! Decoding a chunked upload as it arrives.
 
-use super::head::{split, unsigned};
+use super::head::split;
 use super::malformed;
+use crate::units::unsigned;
 use crate::{Context, Result};
 
 const MAX_LINE_BYTES: usize = 256;

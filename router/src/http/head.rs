@@ -5,7 +5,7 @@ use memchr::{memchr, memrchr};
 use super::malformed;
 use super::reply::HEAD_TOO_LARGE;
 use crate::Result;
-use crate::units::quoted;
+use crate::units::{quoted, unsigned};
 
 const MAX_HEAD_BYTES: usize = 16 * 1024;
 const MAX_HEADERS: usize = 100;
@@ -168,14 +168,6 @@ impl<'a> Head<'a> {
         self.framing = framing;
         Ok(())
     }
-}
-
-/// Digits and nothing else. A number that is too large saturates, and so meets the size limit.
-pub fn unsigned(digits: &[u8], radix: u32) -> Option<u64> {
-    let append = |number: u64, &digit: &u8| {
-        Some(number.saturating_mul(radix.into()).saturating_add(char::from(digit).to_digit(radix)?.into()))
-    };
-    digits.iter().try_fold(0, append).filter(|_| !digits.is_empty())
 }
 
 /// What precedes and what follows the first `separator`.

@@ -10,7 +10,7 @@ use super::json::{self, compact, without_bom};
 use super::queue::{deliver, how_to_pop};
 use super::reply::JSON;
 use super::{Outcome, Request, malformed};
-use crate::queues::{self, DEFAULT_PRIORITY, Items, Priority};
+use crate::queues::{self, DEFAULT_PRIORITY, Items};
 use crate::units::quoted;
 use crate::{Code, Context, Name, Refusal, Result};
 
@@ -148,6 +148,7 @@ fn first_value(json: &[u8]) -> Result<(&str, &[u8])> {
 }
 
 /// One spelling for equal keys: sorted members, plain escapes, `1` for `1.0`. Integers keep every digit.
+/// A digest of it is stored, so it can never change.
 ///
 /// Takes a value off the front of `json`, which is valid and compact, reading each byte once however deep it lies.
 /// `room` is how many bytes the key may still take.
@@ -186,7 +187,8 @@ fn canonical_scalar(json: &mut &str) -> Result<String> {
     Ok(match text.as_bytes()[0] {
         b'"' if text.contains('\\') => serde_json::Value::String(parse(text)?).to_string(),
         b'-' | b'0'..=b'9' if text == "-0" || text.contains(['.', 'e', 'E']) => {
-            json!(Priority(parse(text)?)).to_string()
+            // Adding zero turns -0 into 0.
+            (parse::<f64>(text)? + 0.0).to_string()
         }
         _ => text.into(),
     })

@@ -63,6 +63,8 @@ struct Progress {
     chunks: Option<Box<Chunks>>,
     /// The head has been accepted and its `Expect` answered.
     begun: bool,
+    /// Part of a long reply is out.
+    is_replying: bool,
 }
 
 /// What a route did: `None` if it has answered, or the step after which to run it again.
@@ -152,13 +154,19 @@ impl Http {
             Some(chunks) => (&chunks.body[..], head_bytes + chunks.position),
             None => (&input[head_bytes..progress.length], progress.length),
         };
+        let written = context.output().len();
         match routes::serve(config, &head, body, reply, follower, context) {
-            Ok(Some(step)) => return Ok(step),
+            Ok(Some(step)) => {
+                progress.is_replying |= context.output().len() > written;
+                return Ok(step);
+            }
             Ok(None) => {}
+            // All that can tell the client is a reply that ends short.
+            Err(_) if progress.is_replying => return Ok(Step::Close),
             Err(refusal) if refusal.code == reply::LENGTH_REQUIRED => return Err(refusal),
             Err(refusal) => {
                 // A call can be refused while it waits, before its route runs again.
-                if head.path.starts_with(b"/call/") {
+                if request::segments(head.path).next() == Some(b"call") {
                     handoff::hang_up(context);
                 }
                 reply.refuse(context, &refusal);

@@ -7,13 +7,12 @@ use serde::Serialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::head::unsigned;
 use super::json::{self, without_bom};
 use super::reply::{JSON, NOT_FOUND, OK, Reply, TEXT, header, number_header};
 use super::request::{decoded_name, segments};
 use super::{Outcome, Request, malformed};
 use crate::queues::{self, Message, Moved, Page, Pop, Popped, Push, Verdict};
-use crate::units::hexadecimal_digit;
+use crate::units::{hexadecimal_digit, unsigned};
 use crate::{Code, Context, Name, Options, Result, Step};
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(30);

@@ -1,12 +1,11 @@
 //! The routes under `/stream` and `/push`.
 
 use super::follower::{Follower, Format};
-use super::head::unsigned;
 use super::reply::{JSON, OK, header};
 use super::values::Values;
 use super::{Outcome, Request, malformed};
 use crate::streams::{self, Id, Listing, Reader, Secret, Window};
-use crate::units::quoted;
+use crate::units::{quoted, unsigned};
 use crate::{Context, Result, Step};
 
 const LIST_OPENING: &[u8] = br#"{"messages":["#;
@@ -61,15 +60,10 @@ fn list(secret: &Secret<'_>, window: Window, request: &Request<'_>, context: &mu
     let has_begun = last > 0;
     let whole = if has_begun { Listing { next, last } } else { Listing::new(context, secret, window)? };
     let (mut rest, mut piece) = (whole, Vec::new());
-    let outcome = rest.read(context, secret, |id, message| {
+    rest.read(context, secret, |id, message| {
         piece.extend_from_slice(message);
         piece.extend((id < whole.last).then_some(b','));
-    });
-    match outcome {
-        // The head is out, so all that can tell the client is a reply that ends short.
-        Err(_) if has_begun => return Ok(Some(Step::Close)),
-        outcome => outcome?,
-    }
+    })?;
     if !has_begun {
         let (count, bytes) = whole.measure(context, secret)?;
         let length = LIST_OPENING.len() + bytes + count.saturating_sub(1) + LIST_CLOSING.len();

@@ -18,6 +18,8 @@ use crate::{Code, Context, Handler, Input, Refusal, Result, Step};
 /// Room on a line for a verb, a name and options, beyond the largest body.
 const HEAD_BYTES: usize = 2048;
 
+pub(crate) const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
 /// A handler for statements of one line, or of one line and a counted run of bytes.
 #[derive(Default)]
 pub struct Lines {
@@ -123,7 +125,7 @@ impl Lines {
 
         let (word, rest) = split_verb(line);
         let found = Syntax::find(&self.verbs, word).copied();
-        if found.is_none() && built_in(word).is_none() && is_request_target(rest) {
+        if is_http(line, word, rest, found.is_some()) {
             // Its headers and body may be anyone's text, such as a web page's.
             let fault =
                 "this connection speaks lines, not HTTP; open another, and check that --routers has http";
@@ -140,7 +142,7 @@ impl Lines {
                 self.skipping = newline.is_none().then_some(Skip::Line { then_bytes: None });
                 admitted.map(|()| Outcome::Done)
             }
-            Some(syntax) if newline.is_none() && syntax.data != Data::None => Err(unterminated()),
+            Some(syntax) if newline.is_none() && syntax.data.is_in(rest) => Err(unterminated()),
             Some(syntax) => self.run(syntax, rest, b"", context),
             None => self.run_built_in(word, rest, context),
         };
@@ -238,6 +240,15 @@ fn built_in(word: &[u8]) -> Option<&'static str> {
         .find(|verb| verb.as_bytes().eq_ignore_ascii_case(word))
 }
 
+/// A page can choose a verb as its method, and make its first line too long to be read.
+#[inline]
+fn is_http(line: &[u8], word: &[u8], rest: &[u8], is_routers_verb: bool) -> bool {
+    let has_version = line.ends_with(b" HTTP/1.1\r") || line.ends_with(b" HTTP/1.0\r");
+    let is_unknown = !is_routers_verb && built_in(word).is_none();
+    ((has_version || is_unknown) && is_request_target(rest))
+        || (is_unknown && word.eq_ignore_ascii_case(b"Host:"))
+}
+
 /// Writes one line.
 #[inline]
 pub fn reply(context: &mut Context<'_>, line: &[u8]) -> Result<Outcome> {
@@ -263,7 +274,7 @@ pub fn reply_json(context: &mut Context<'_>, value: &impl serde::Serialize) -> R
 #[inline]
 pub fn split_verb(line: &[u8]) -> (&[u8], &[u8]) {
     let line = line.strip_suffix(b"\r").unwrap_or(line);
-    let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii_start();
+    let line = line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line).trim_ascii_start();
     match line.iter().position(|&byte| byte == b' ' || byte == b'\t') {
         Some(space) => (&line[..space], &line[space + 1..]),
         None => (line, b""),

@@ -28,10 +28,23 @@ pub struct Verb<R> {
 pub enum Data {
     /// Nothing that is harmful when cut short, so it may run at the end of input without its newline.
     None,
+    /// Perhaps options, which have a lasting effect and so must be whole.
+    Options,
     /// Something that must be whole, up to the end of the line.
     Inline,
     /// Bytes after the line. Their length is this word after the verb, counting from 0.
     Counted { word: usize },
+}
+
+impl Data {
+    /// Whether a statement that goes on with `rest` carries any.
+    pub(super) fn is_in(self, rest: &[u8]) -> bool {
+        match self {
+            Data::None => false,
+            Data::Options => rest.contains(&b'='),
+            Data::Inline | Data::Counted { .. } => true,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode, percent_encode};
 
-use crate::units::quoted;
+use crate::units::{quoted, unsigned};
 use crate::{Code, Name, Options, Refusal, Result};
 
 /// What follows a verb, read from left to right.
@@ -96,7 +96,5 @@ pub(super) fn words(text: &[u8]) -> impl Iterator<Item = &[u8]> {
 
 /// The `nth` word as a length. One too long to count is as large as can be, and so refused as too large.
 pub(super) fn length(text: &[u8], nth: usize) -> Option<u64> {
-    words(text).nth(nth)?.iter().try_fold(0_u64, |length, digit| {
-        digit.is_ascii_digit().then(|| length.saturating_mul(10).saturating_add(u64::from(digit - b'0')))
-    })
+    unsigned(words(text).nth(nth)?, 10)
 }

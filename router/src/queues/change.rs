@@ -115,6 +115,7 @@ pub enum State {
         lease: u64,
     },
     /// On its way to a client that popped it. This is never stored: after a crash it is ready again.
+    /// It must stay last, since serde counts a skipped variant when it writes but not when it reads.
     #[serde(skip)]
     Reserved,
 }
@@ -148,7 +149,11 @@ impl Settings {
     pub(super) fn dead_letter_of(&self, queue: &Name<'_>) -> Name<'static> {
         const SUFFIX: &str = ".dead";
         self.dead_letter.clone().unwrap_or_else(|| {
-            let stem = &queue[..queue.floor_char_boundary(Name::MAX_BYTES - SUFFIX.len())];
+            let mut stem = &queue[..queue.floor_char_boundary(Name::MAX_BYTES - SUFFIX.len())];
+            // A name that is cut to fit must not come out as the queue's own.
+            if queue[stem.len()..] == *SUFFIX {
+                stem = &stem[..stem.floor_char_boundary(stem.len().saturating_sub(1))];
+            }
             Name::new(&format!("{stem}{SUFFIX}")).expect("a valid name and a suffix that fits").owned()
         })
     }

@@ -3,14 +3,17 @@
 use super::change::{Change, Details, State};
 use super::push::is_content_type;
 use super::{Id, Queues};
-use crate::Name;
 use crate::structure::fault_in_number;
 
-pub(super) fn fault_in(queues: &Queues, change: &Change<'_>, label: Option<&[u8]>) -> Option<&'static str> {
+pub(super) fn fault_in(
+    queues: &mut Queues,
+    change: &Change<'_>,
+    label: Option<&[u8]>,
+) -> Option<&'static str> {
     match change {
-        Change::Push { queue, id, .. } => fault_in_message(queues, queue, *id, label),
-        Change::Put { queue, id, details, .. } => {
-            fault_in_message(queues, queue, *id, label).or_else(|| fault_in_details(details))
+        Change::Push { id, .. } => fault_in_message(queues, *id, label),
+        Change::Put { id, details, .. } => {
+            fault_in_message(queues, *id, label).or_else(|| fault_in_details(details))
         }
         _ if label.is_some() => Some("only a push or a put has a body"),
         Change::Counters { last_id, last_lease } => fault_in_number(*last_id.max(last_lease)),
@@ -22,14 +25,12 @@ pub(super) fn fault_in(queues: &Queues, change: &Change<'_>, label: Option<&[u8]
     }
 }
 
-fn fault_in_message(queues: &Queues, name: &Name<'_>, id: Id, label: Option<&[u8]>) -> Option<&'static str> {
+fn fault_in_message(queues: &mut Queues, id: Id, label: Option<&[u8]>) -> Option<&'static str> {
     match label {
         None => Some("the message has no body"),
         Some(label) if !is_content_type(label) => Some("its label is not printable ASCII"),
         _ if id == 0 => Some("ids start at 1"),
-        _ if queues.get(name).is_some_and(|queue| queue.get(id).is_some()) => {
-            Some("an earlier message of this queue has the same id")
-        }
+        _ if queues.edited_ids.insert(id, ()).is_some() => Some("an earlier message has the same id"),
         _ => fault_in_number(id),
     }
 }

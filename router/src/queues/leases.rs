@@ -150,7 +150,7 @@ pub(super) fn fail(
 ) {
     let Some(settings) = queues.get(name).map(|queue| queue.settings()) else { return };
     let mut limits = max_attempts.into_iter().chain(settings.max_attempts);
-    if !limits.any(|limit| u64::from(details.attempts) >= limit) {
+    if details.has_expired(queues.now()) || !limits.any(|limit| u64::from(details.attempts) >= limit) {
         return requeue(queues, name, id, details, delay);
     }
     // No limit applies to the move, since refusing it could only lose the message or retry it for ever.

@@ -121,7 +121,6 @@ pub fn move_all(context: &mut Context<'_>, name: &Name<'_>, to: &Name<'_>) -> Re
     let most = if start == 0 { MOVES_PER_CALL } else { MOVES_PER_CALL.min(places_left(queues, to)) };
     let entries = queue.entries_from(start).take_while(|&(id, _)| end == 0 || id <= end);
     let batch: Vec<_> = entries.take(most).map(|(id, entry)| (id, entry.details)).collect();
-    // Even a short move ends the connection's turn, or a pipeline of them would add up to a long one.
     let Some(&(last, _)) = batch.last() else { return Ok(Moved::All(moved)) };
     if start == 0 {
         // What arrives from now on stays, so that a busy queue cannot keep the move going for ever.
@@ -130,16 +129,22 @@ pub fn move_all(context: &mut Context<'_>, name: &Name<'_>, to: &Name<'_>) -> Re
         growth.add(queues, queues.get(to), to, queue.length() - queue.leased(), 0)?;
         growth.of_moved().admit(queues)?;
     }
-    let expires = queues.get(to).and_then(|target| target.settings().expiry(queues.now()));
+    let settings = queues.get(to).map(|target| target.settings().clone()).unwrap_or_default();
     for (id, details) in batch {
-        if matches!(details.state, State::Ready | State::Delayed { .. }) {
-            let details = Details { attempts: 0, expires: details.expires.or(expires), ..details };
-            queues.commit(Change::Move { queue: name.borrowed(), id, to: to.borrowed(), details });
-            items::merge_twins(queues, to);
-            moved += 1;
-        }
+        // The target's ttl starts once a message can be delivered, since there is nobody to refuse.
+        let ready_at = match details.state {
+            State::Ready => queues.now(),
+            State::Delayed { until } => until.max(queues.now()),
+            State::Leased { .. } | State::Reserved => continue,
+        };
+        let details =
+            Details { attempts: 0, expires: details.expires.or(settings.expiry(ready_at)), ..details };
+        queues.commit(Change::Move { queue: name.borrowed(), id, to: to.borrowed(), details });
+        items::merge_twins(queues, to);
+        moved += 1;
     }
     queues.wake(key(to));
     *context.progress() = [moved, last + 1, end];
+    // Even a short move ends the connection's turn, or a pipeline of them would add up to a long one.
     Ok(Moved::Partly)
 }

@@ -44,7 +44,7 @@ pub struct Message {
     /// Empty if the sender gave none. It holds only printable ASCII.
     pub content_type: Bytes,
     pub priority: Priority,
-    /// How often it has been leased, counting this delivery if this is one.
+    /// How often it has been leased before, plus one if this is a delivery.
     pub attempts: u32,
     /// Present when this delivery is a lease.
     pub receipt: Option<Receipt>,

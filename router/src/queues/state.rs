@@ -49,6 +49,8 @@ pub struct Queues {
     pub(super) traffic: Traffic,
     /// What is kept for the long post that is under way, if one is.
     pub(super) long_post: Weak<Claim>,
+    /// The ids that an edited dump has given so far.
+    pub(super) edited_ids: SortedMap<Id, ()>,
     footprint: Footprint,
     scrap: Scrap,
 }
@@ -56,6 +58,12 @@ pub struct Queues {
 impl Queues {
     pub fn new(config: Config) -> Queues {
         Queues { config, ..Queues::default() }
+    }
+
+    /// Recovery comes before the first turn.
+    #[inline]
+    fn is_live(&self) -> bool {
+        self.turn_time != Time::default()
     }
 
     #[inline(always)]
@@ -90,6 +98,7 @@ impl Queues {
         if_missing: impl FnOnce(&mut Queues),
         edit: impl FnOnce(&mut Queue) -> T,
     ) -> Option<T> {
+        let is_live = self.is_live();
         let queue = unshared(match self.by_name.get_mut(name) {
             Some(queue) => queue,
             None => {
@@ -99,8 +108,8 @@ impl Queues {
         });
         let (footprint, held) = (queue.footprint(name.len()), queue.held());
         let value = edit(queue);
-        // Recovery, which comes before the first turn, is not traffic.
-        if self.turn_time != Time::default() {
+        // Recovery is not traffic.
+        if is_live {
             queue.traffic.count(held, queue.held());
             self.traffic.count(held, queue.held());
         }
@@ -130,7 +139,7 @@ impl Queues {
     fn create(&mut self, name: &Name<'_>) {
         let mut queue = Queue::default();
         // One that is recovered stays due at once, to start its idle time.
-        if self.turn_time != Time::default() {
+        if self.is_live() {
             queue.booked_at = self.turn_time + self.config.forget_after();
         }
         self.footprint += queue.footprint(name.len());
@@ -161,7 +170,7 @@ impl Queues {
 
     fn discard(&mut self, queue: Option<Queue>) {
         // During recovery there are no turns to spread the work over, and nobody to keep waiting.
-        if let Some(queue) = queue.filter(|_| self.turn_time != Time::default()) {
+        if let Some(queue) = queue.filter(|_| self.is_live()) {
             self.scrap.add(queue);
         }
     }
@@ -218,7 +227,7 @@ impl Structure for Queues {
             Change::Delete { queue: name } => {
                 let Some(queue) = self.by_name.remove(&name) else { return };
                 self.footprint -= queue.footprint(name.len());
-                if self.turn_time != Time::default() {
+                if self.is_live() {
                     self.traffic.count(queue.held(), 0);
                 }
                 self.agenda.remove(&(queue.booked_at, name.owned()));
@@ -246,7 +255,7 @@ impl Structure for Queues {
         }
     }
 
-    fn fault_in(&self, change: &Change<'_>, label: Option<&[u8]>) -> Option<&'static str> {
+    fn fault_in(&mut self, change: &Change<'_>, label: Option<&[u8]>) -> Option<&'static str> {
         edited::fault_in(self, change, label)
     }
 

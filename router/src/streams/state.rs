@@ -173,7 +173,7 @@ impl Structure for Streams {
         }
     }
 
-    fn fault_in(&self, change: &Change, label: Option<&[u8]>) -> Option<&'static str> {
+    fn fault_in(&mut self, change: &Change, label: Option<&[u8]>) -> Option<&'static str> {
         match change {
             Change::Post { .. } if label.is_none() => Some("the post has no body"),
             Change::Post { stream, id, .. }

@@ -112,7 +112,7 @@ impl Reference {
     pub fn fail(&mut self, id: u64, delay: Option<u64>) {
         let (message, now) = (*self.find(id).unwrap(), self.now);
         *self.find(id).unwrap() = match self.settings[message.queue].max_attempts {
-            Some(max) if message.attempts >= max => {
+            Some(max) if message.attempts >= max && message.expires.is_none_or(|it| now < it) => {
                 let queue = dead_letter(message.queue);
                 Message { queue, attempts: 0, state: State::Ready, expires: self.expiry(queue), ..message }
             }
@@ -132,7 +132,8 @@ impl Reference {
             return Err("QUEUE_FULL");
         }
         for message in &moving {
-            let expires = message.expires.or(self.expiry(to));
+            let delay = if let State::Delayed(until) = message.state { until - self.now } else { 0 };
+            let expires = message.expires.or(self.expiry(to).map(|it| it + delay));
             *self.find(message.id).unwrap() = Message { queue: to, attempts: 0, expires, ..*message };
         }
         Ok(moving.len() as u64)

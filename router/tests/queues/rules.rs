@@ -62,6 +62,30 @@ fn expire_idle_counts_from_the_last_use_or_the_restart_and_spares_settings() {
 }
 
 #[test]
+fn a_message_that_expires_on_its_last_attempt_is_not_dead_lettered() {
+    let bench = &mut Bench::new(Config::default());
+    bench.ask("q", "SETTINGS max_attempts=1\nSEND 1 ttl=10\na");
+    take(bench);
+    bench.pass(MINUTE);
+    assert_eq!([bench.ask("q", "LEN"), bench.ask("q.dead", "LEN")], ["0", "0"]);
+}
+
+#[test]
+fn the_targets_ttl_starts_when_a_moved_message_is_due() {
+    let bench = &mut Bench::new(Config::default());
+    bench.ask("q", "SETTINGS ttl=1m");
+    bench.ask("source", "SEND 1 delay=1h\na\nMOVE q");
+    changes_after(bench, 60 * MINUTE, "LEN", ["0", "1"]);
+    changes_after(bench, MINUTE, "LEN", ["1", "0"]);
+}
+
+#[test]
+fn the_longest_name_is_never_its_own_dead_letter_queue() {
+    let settings = Bench::new(Config::default()).ask(&("x".repeat(250) + ".dead"), "SETTINGS");
+    assert!(settings.contains(&format!(r#""{}.dead""#, "x".repeat(249))), "{settings}");
+}
+
+#[test]
 fn a_pop_that_is_refused_is_a_use() {
     let bench = &mut Bench::new(Config { expire_idle: Some(Duration::from_secs(3600)), ..Config::default() });
     bench.ask("q", "SEND 3\na\nb");

@@ -78,6 +78,14 @@ fn keys_are_the_same_if_their_json_values_are() {
     );
 }
 
+/// Stored items are found by a digest of this spelling.
+#[test]
+fn a_number_in_a_key_is_spelt_without_an_exponent() {
+    let server = Server::start();
+    post(&server, "/a", r#"[{"key":[1e19,25e-8]},{"key":[10000000000000000000,0.00000025]}]"#);
+    assert_eq!(drain(&server, "a"), [r#"{"key":[10000000000000000000,0.00000025],"priority":20}"#]);
+}
+
 #[test]
 fn a_nested_key_is_respelled_all_the_way_down() {
     let server = Server::start();
