@@ -36,8 +36,8 @@ impl<'a> Census<'a> {
         self.live_bytes[position] < self.files[position].bytes() / 2
     }
 
-    /// Runs of neighbouring files that are each worth making into one pack.
-    fn plan(&self, segment_bytes: u64, mut budget_bytes: u64) -> Vec<Range<usize>> {
+    /// Runs of neighbouring files that are each worth making into one pack, and whether the budget left any out.
+    fn plan(&self, segment_bytes: u64, mut budget_bytes: u64) -> (Vec<Range<usize>>, bool) {
         let live = |run: &Range<usize>| self.live_bytes[run.clone()].iter().sum::<u64>();
         let mut runs: Vec<Range<usize>> = Vec::new();
         let (mut is_open, largest) = (false, segment_bytes.min(budget_bytes));
@@ -52,15 +52,16 @@ impl<'a> Census<'a> {
             }
             is_open = is_candidate;
         }
-        runs.retain(|run| {
-            let is_worthwhile = run.len() > 1 || self.is_sparse(run.start);
-            is_worthwhile && budget_bytes.checked_sub(live(run)).map(|left| budget_bytes = left).is_some()
-        });
-        runs
+        runs.retain(|run| run.len() > 1 || self.is_sparse(run.start));
+        let worthwhile = runs.len();
+        runs.retain(|run| budget_bytes.checked_sub(live(run)).map(|left| budget_bytes = left).is_some());
+        let is_partial = runs.len() < worthwhile;
+        (runs, is_partial)
     }
 }
 
-/// Writes the packs that are worthwhile, and gives the files that hold the live bodies from now on.
+/// Writes the packs that are worthwhile, and gives the files that hold the live bodies from now on, and
+/// whether more budget would have packed more.
 pub fn compact(
     owner: &Snapshotter,
     state: &Frozen,
@@ -68,8 +69,8 @@ pub fn compact(
     generation: u64,
     budget_bytes: u64,
     created: &mut Vec<String>,
-) -> io::Result<Vec<BodyFile>> {
-    let plan = census.plan(owner.segment_bytes, budget_bytes);
+) -> io::Result<(Vec<BodyFile>, bool)> {
+    let (plan, is_partial) = census.plan(owner.segment_bytes, budget_bytes);
     let mut survivors = Survivors { files: census.files, by_file: vec![None; census.files.len()] };
     plan.iter().for_each(|run| survivors.by_file[run.clone()].fill(Some(Vec::new())));
     if !plan.is_empty() {
@@ -84,10 +85,15 @@ pub fn compact(
             let file = &census.files[position];
             (file, coalesce(file, survivors.by_file[position].take().unwrap_or_default()))
         });
-        files.push(write_pack(owner, generation, &sources.collect::<Vec<_>>(), created)?);
+        let sources: Vec<_> = sources.collect();
+        match write_pack(owner, generation, &sources, created)? {
+            Some(pack) => files.push(pack),
+            None => files
+                .extend(sources.iter().filter(|(_, runs)| !runs.is_empty()).map(|(file, _)| (*file).clone())),
+        }
     }
     files.sort_by_key(|file| file.start);
-    Ok(files)
+    Ok((files, is_partial))
 }
 
 /// An address and a length.
@@ -128,12 +134,13 @@ fn coalesce(file: &BodyFile, mut bodies: Vec<Body>) -> Vec<Run> {
     runs
 }
 
+/// `None` if a source cannot be read. It then stays as it is, and costs only the bodies that are hit.
 fn write_pack(
     owner: &Snapshotter,
     generation: u64,
     sources: &[(&BodyFile, Vec<Run>)],
     created: &mut Vec<String>,
-) -> io::Result<BodyFile> {
+) -> io::Result<Option<BodyFile>> {
     let runs: Vec<Run> = sources.iter().flat_map(|(_, runs)| runs).copied().collect();
     let index = postcard::to_stdvec(&runs).map_err(io::Error::other)?;
     let pack =
@@ -150,7 +157,10 @@ fn write_pack(
             for done in (0..length as usize).step_by(COPY_BYTES) {
                 let filled = buffer.len();
                 buffer.resize(filled + COPY_BYTES.min(length as usize - done), 0);
-                source.read(&mut buffer[filled..], start + done as u64)?;
+                if let Err(error) = source.read(&mut buffer[filled..], start + done as u64) {
+                    log::warn!("cannot read {}: {error}; run `hopperq check`", owner.disk.path(&file.name()));
+                    return owner.disk.remove(&pack.name()).map(|()| None);
+                }
                 if buffer.len() >= COPY_BYTES {
                     target.append(&[&buffer])?;
                     buffer.clear();
@@ -159,5 +169,5 @@ fn write_pack(
         }
     }
     target.append(&[&buffer])?;
-    target.finish().map(|_| pack)
+    target.finish().map(|_| Some(pack))
 }

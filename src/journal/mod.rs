@@ -250,6 +250,7 @@ impl Journal {
         let usage = self.usage(store);
         let room = self.space.room(usage, store.ledger.now, file_bytes)?;
         if std::mem::replace(&mut self.is_full, room == 0) != self.is_full {
+            self.schedule.is_worth_packing |= self.is_full;
             match self.is_full {
                 true => log::warn!("the disk is full: refusing writes until there is room"),
                 false => log::info!("there is room on the disk again"),
@@ -282,7 +283,7 @@ impl Journal {
             self.append(stamp, payload, now);
         } else if is_idle {
             self.writer.submit(writer::Job::Mark);
-            store.ledger.batch.restart(self.address + FRAME_HEADER_BYTES as u64, Vec::new());
+            self.restart_batch(store);
             (self.idle_at, self.spares) = (Time::NEVER, Vec::new());
         }
         self.consider_snapshot(store, transactions);
@@ -325,6 +326,11 @@ impl Journal {
         if self.tail().bytes() >= self.space.segment_bytes {
             self.roll();
         }
+    }
+
+    /// Drops the batch, and begins one for the next frame.
+    fn restart_batch(&self, store: &mut Store) {
+        store.ledger.batch.restart(self.address + FRAME_HEADER_BYTES as u64, Vec::new());
     }
 
     fn tail(&mut self) -> &mut BodyFile {

@@ -1,12 +1,6 @@
 //! Rebuilding the state from a data directory. Nothing here writes to it.
 //!
-//! | Found | Meaning |
-//! |---|---|
-//! | no snapshot, no `node`, and no frame in any file | a new directory |
-//! | a broken frame that nothing declares synced | a torn tail: the log ends before it |
-//! | a segment with no frames, where an unsealed one ends | a roll that did not finish |
-//! | a file that the snapshot does not need | left by a snapshot, before or after it was published |
-//! | anything else that is missing, broken or out of place | damage: refused |
+//! docs/durability.md has the table of what may be found, and what it means.
 
 use std::collections::HashSet;
 use std::io;
@@ -56,7 +50,7 @@ pub(super) fn recover_noting(
     if !names.iter().any(|name| name == SNAPSHOT) {
         // A member writes `node` only once it has a journal.
         for name in names.iter().filter(|name| files::is_body_file(name) || *name == NODE) {
-            if files::segment_address(name) != Some(0) || has_frames(disk, name)? {
+            if files::segment_address(name) != Some(0) || has_more_than_header(disk, name)? {
                 return Err(damage(&disk.path(SNAPSHOT), 0, "the file is missing"));
             }
         }
@@ -87,7 +81,7 @@ pub(super) fn recover_noting(
     for name in
         names.iter().filter(|name| files::segment_address(name).is_some_and(|start| start > tail_start))
     {
-        if files::segment_address(name) > Some(address) || has_frames(disk, name)? {
+        if files::segment_address(name) > Some(address) || has_more_than_header(disk, name)? {
             return Err(
                 reader.damage(link.offset, &format!("the log breaks off here, yet goes on in {name}"))
             );
@@ -110,7 +104,7 @@ pub(super) fn recover_noting(
     }))
 }
 
-fn has_frames(disk: &dyn Disk, name: &str) -> io::Result<bool> {
+fn has_more_than_header(disk: &dyn Disk, name: &str) -> io::Result<bool> {
     Ok(disk.open(name, Mode::Read)?.size()? > FILE_HEADER_BYTES as u64)
 }
 

@@ -75,7 +75,7 @@ impl Journal {
         replayed.map_err(|error| io::Error::other(format!("cannot follow the leader's log: {error}")))?;
         let stamp = Stamp { index: self.stamp.index + 1, term, time: time.max(self.stamp.time) };
         self.append(stamp, payload, store.ledger.now);
-        store.ledger.batch.restart(self.address + FRAME_HEADER_BYTES as u64, Vec::new());
+        self.restart_batch(store);
         Ok(())
     }
 
@@ -101,7 +101,7 @@ impl Journal {
     /// Finishes all work and leaves the log ending at `address`. The journal must then be opened again.
     pub fn cut(&mut self, disk: &dyn Disk, store: &mut Store, address: u64) -> io::Result<Replication> {
         assert!(address >= self.space.last_snapshot.address, "a committed frame is never cut");
-        store.ledger.batch.restart(self.address + FRAME_HEADER_BYTES as u64, Vec::new());
+        self.restart_batch(store);
         self.finish_work(store)?;
         let end_at = |start: u64, end: u64| {
             let segment = disk.open(&files::segment_name(start), Mode::Write)?;

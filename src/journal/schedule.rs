@@ -25,6 +25,10 @@ pub struct Schedule {
     /// What will be the last snapshot if the one under way succeeds.
     under_way: Option<LastSnapshot>,
     is_removing: bool,
+    /// Garbage that the last snapshot could not afford to pack is in no count, so it is remembered here.
+    may_have_sparse_files: bool,
+    /// Another try at it is due, once the space that has been won is free.
+    pub is_worth_packing: bool,
     not_before: Time,
 }
 
@@ -39,6 +43,8 @@ impl Schedule {
             waiting: None,
             under_way: None,
             is_removing: false,
+            may_have_sparse_files: true,
+            is_worth_packing: false,
             not_before: Time(0),
         }
     }
@@ -71,16 +77,20 @@ impl Journal {
             return;
         }
         let (usage, schedule) = (self.usage(store), &self.schedule);
+        let is_freeing =
+            schedule.is_removing || self.replication.as_ref().is_some_and(|it| !it.retired.is_empty());
+        let packs_more = schedule.may_have_sparse_files && schedule.is_worth_packing && !is_freeing;
+        let wins_space =
+            packs_more || self.space.wants_snapshot(usage, self.is_full, self.idle_at == Time::NEVER);
         let is_due = schedule.every.is_some_and(|every| schedule.transactions_since >= every)
-            || (!store.stopping
-                && self.space.wants_snapshot(usage, self.is_full, self.idle_at == Time::NEVER));
+            || (wins_space && !store.stopping);
         if !(store.saves.wanted || (is_due && store.ledger.now >= schedule.not_before)) {
             return;
         }
         self.roll();
         store.saves.wanted = false;
         store.saves.started += 1;
-        self.schedule.transactions_since = 0;
+        (self.schedule.transactions_since, self.schedule.is_worth_packing) = (0, false);
         self.schedule.generation += 1;
         let files = self.bodies.files[..self.bodies.files.len() - 1].to_vec();
         self.schedule.under_way = Some(LastSnapshot {
@@ -115,10 +125,14 @@ impl Journal {
             let snapshot = self.schedule.under_way.take().expect("a snapshot was under way");
             store.saves.failure = None;
             match outcome {
-                Ok(Taken { files, bytes }) => {
+                Ok(Taken { files, bytes, left_sparse_files }) => {
                     log::debug!("took a snapshot of {bytes} bytes");
                     self.space.last_snapshot = LastSnapshot { bytes, ..snapshot };
+                    let stored_bytes = self.stored_bytes();
                     let replaced = self.bodies.replace_files(snapshot.address, files);
+                    self.schedule.may_have_sparse_files = left_sparse_files;
+                    self.schedule.is_worth_packing =
+                        self.stored_bytes() + self.space.segment_bytes / 8 < stored_bytes;
                     match &mut self.replication {
                         Some(replication) => replication.retired.push_back((snapshot.stamp.index, replaced)),
                         None => self.schedule.remove(&replaced),

@@ -35,6 +35,8 @@ pub struct Taken {
     /// The files that the snapshot needs.
     pub files: Vec<BodyFile>,
     pub bytes: u64,
+    /// There was no room to pack all that is worth it.
+    pub left_sparse_files: bool,
 }
 
 #[derive(Clone)]
@@ -93,7 +95,8 @@ impl Snapshotter {
         sink.flush();
         let Sink { mut file, census, outcome, .. } = sink;
         outcome?;
-        manifest.files =
+        let left_sparse_files;
+        (manifest.files, left_sparse_files) =
             compaction::compact(self, &state, &census, manifest.generation, pack_budget_bytes, created)?;
         file.frame(
             FrameKind::Manifest,
@@ -104,7 +107,7 @@ impl Snapshotter {
         if created.len() > 1 {
             self.disk.sync()?;
         }
-        Ok(Taken { files: manifest.files, bytes })
+        Ok(Taken { files: manifest.files, bytes, left_sparse_files })
     }
 
     pub fn create(&self, name: &str, header: FileHeader) -> io::Result<NewFile<'_>> {

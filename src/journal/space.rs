@@ -127,7 +127,11 @@ impl Space {
             (on_disk + held).min(self.max_disk_bytes.saturating_sub(file_bytes + self.last_snapshot.bytes));
 
         let snapshot_bytes = self.snapshot_bytes(usage.footprint);
-        let needed = self.next_snapshots_bytes(usage.footprint) + snapshot_bytes / 4 + self.slack_bytes();
+        // A full disk must be able to pack a segment that is almost half live, which the slack alone may not hold.
+        let live_bytes = usage.footprint.body_bytes + 2 * snapshot_bytes;
+        let pack_bytes = live_bytes.min(self.segment_bytes / 2).saturating_sub(self.slack_bytes() / 4);
+        let needed =
+            self.next_snapshots_bytes(usage.footprint) + snapshot_bytes / 4 + self.slack_bytes() + pack_bytes;
         let generous = needed + needed / 4;
         if (held < needed && usable > needed) || held > generous + needed / 4 {
             self.reserve.resize(generous.min(usable))?;

@@ -158,3 +158,24 @@ fn unknown_names_and_abandoned_waits_leave_nothing_behind() {
     assert!(server.memory_bytes() < memory_bytes + (1 << 20), "{memory_bytes} to {}", server.memory_bytes());
     assert_eq!(server.exchange("QUEUES\n"), "[]\n");
 }
+
+/// Only on a disk this large is a segment much larger than the room that is kept for the log.
+#[test]
+fn a_full_disk_wins_back_a_purged_queue_that_shares_its_segments() {
+    let server = Server::start_with(&["--max-disk", "400MiB"]);
+    let pair = format!("USE purged\nPUSH {}\nUSE kept\nPUSH {}\n", "p".repeat(560_000), "k".repeat(440_000));
+    while !server.exchange(&pair).contains("DISK_FULL") {}
+    assert_eq!(server.exchange("USE purged\nPURGE\n"), "ACK\nACK\n");
+    eventually("the space comes back", || server.disk_bytes() < 230 << 20);
+    assert_eq!(server.exchange("PUSH more\n"), "ACK\n");
+}
+
+#[test]
+fn a_segment_that_cannot_be_read_is_left_unpacked() {
+    let server = Server::start_with(&SMALL_DISK);
+    server.exchange(format!("USE purged\nPUSH {}\nUSE hit\nPUSH late\nSAVE\n", "p".repeat(100_000)));
+    let first = server.data_dir.join("00000000000000000000.log");
+    std::fs::File::options().write(true).open(first).unwrap().set_len(1000).unwrap();
+    assert_eq!(server.exchange("USE purged\nPURGE\nPUSH sound\nSAVE\nPOP\n"), "ACK\nACK\nACK\nACK\nsound\n");
+    assert!(server.log().contains("cannot read") && server.exchange("USE hit\nPOP\n").contains("DAMAGED"));
+}
