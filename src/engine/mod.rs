@@ -245,14 +245,7 @@ impl<H: Handler, S: Socket> Engine<H, S> {
     }
 
     /// Handing a sync to another thread costs a wake-up each way, which is more than a small, quick one takes.
-    fn should_sync_here(&mut self, previous_index: u64) -> bool {
-        let is_handing_off = |&slot: &usize| {
-            let reach = &self.connections[slot].peer.reach;
-            reach.memory && !reach.stored
-        };
-        if self.touched.iter().any(is_handing_off) {
-            self.hands_off_until = self.now() + HAND_OFF_SPELL;
-        }
+    fn should_sync_here(&self, previous_index: u64) -> bool {
         self.journal.index() > previous_index
             && self.journal.synced() == previous_index
             && self.journal.expects_quick_sync()

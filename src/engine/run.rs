@@ -4,7 +4,7 @@ use hopperq_router::host::{Request, Signal};
 use hopperq_router::{Handler, Input, Key, Step};
 
 use super::connection::{Phase, Socket};
-use super::{Engine, GRACE};
+use super::{Engine, GRACE, HAND_OFF_SPELL};
 
 pub const READ_BYTES: usize = 128 << 10;
 /// What is read at a time when buffers are scarce, and ahead of a request that waits.
@@ -153,6 +153,14 @@ impl<H: Handler, S: Socket> Engine<H, S> {
         let context = &mut self.store.context(&mut self.journal.bodies, &mut connection.peer);
         let step = connection.handler.handle(&connection.input, context);
         connection.peer.notified = false;
+        if connection.readiness.broken {
+            // A wait that goes on regardless, as for a snapshot, must not come due in every turn.
+            connection.peer.request.deadline.take_if(|deadline| *deadline == self.store.ledger.now);
+        }
+        let reach = std::mem::take(&mut connection.peer.reach);
+        if reach.memory && !reach.stored {
+            self.hands_off_until = self.store.ledger.now + HAND_OFF_SPELL;
+        }
         self.transactions += u64::from(self.store.ledger.batch.records().len() > logged);
         if !self.store.ledger.deliveries.is_empty() {
             let (end, deliveries) = (connection.output_end(), &mut self.store.ledger.deliveries);

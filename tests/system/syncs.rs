@@ -95,3 +95,16 @@ fn a_stalled_sync_holds_senders_back_and_drops_nobody() {
     assert_eq!(sender.send(unsent).half_close().rest(), "ACK\n".repeat(PUSHES));
     assert_eq!(server.exchange("LEN\n"), format!("{PUSHES}\n"));
 }
+
+#[test]
+fn a_hand_off_waits_for_no_sync_even_on_connections_that_have_used_queues() {
+    let server = Server::start();
+    let [mut caller, mut subscriber, mut pusher] = [(); 3].map(|()| server.connect());
+    (0..20).for_each(|_| assert_eq!([caller.ask("PUSH a"), subscriber.ask("PUSH b")], ["ACK"; 2]));
+    assert_eq!(subscriber.ask("SUBSCRIBE t"), "ACK");
+    let _stall = Tracer::attach(&server, "fdatasync", "delay_enter=600s");
+    pusher.send("PUSH held\n");
+    for _ in 0..3 {
+        assert_eq!(caller.ask("SUBSCRIBERS t"), "1");
+    }
+}
