@@ -12,7 +12,7 @@ use hopperq_router::host::Structures;
 
 use super::arguments::{Arguments, Flag};
 use super::guards::{advice, refuse_repair};
-use crate::cluster::Identity;
+use crate::cluster::{Identity, unfinished_install};
 use crate::journal::disk::{Directory, Disk};
 use crate::tools::replace::{Site, refuse_unfinished};
 use crate::tools::{self, Checks, Examination};
@@ -126,6 +126,11 @@ fn done(summary: fmt::Arguments<'_>) -> io::Result<ExitCode> {
 /// Without the lock, which a running server holds and a starting one needs.
 fn open(path: &Path) -> io::Result<Arc<dyn Disk>> {
     refuse_unfinished(path).map_err(io::Error::other)?;
+    if let Some(copy) = unfinished_install(path) {
+        let fault =
+            "is a leader's copy that is not in place yet; start this member, or if it is none, delete that";
+        return Err(io::Error::other(format!("{} {fault}", copy.display())));
+    }
     match Directory::unlocked(path).and_then(|directory| directory.list().map(|_| directory)) {
         Ok(directory) => Ok(Arc::new(directory)),
         Err(error) => {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::runtime::Runtime;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::NodeId;
 use super::network::{Admission, Dialer, Failure, Rejection, Request, ask};
@@ -16,29 +16,65 @@ pub const NOT_JOINED: &str = "this node has not finished joining; give the addre
 /// Nodes may be started together, so the one to join may need a moment.
 pub const JOIN_PATIENCE: Duration = Duration::from_secs(5);
 const JOIN_RETRY: Duration = Duration::from_millis(100);
-/// Long enough for a member that has been dialling into silence to try again.
-const FOUNDING_PAUSE: Duration = Duration::from_millis(1200);
+/// Long enough for a member that has been dialling into silence, or that starts at the same time, to be heard.
+const START_PAUSE: Duration = Duration::from_millis(1200);
 
 /// A founder that has lost its directory and is started as before would take pushes beside its old cluster.
 /// That cluster's members keep dialling it, which gives them away.
 pub async fn refuse_second_founding(dialer: &Dialer, listeners: &[TcpListener]) -> Result<(), String> {
-    let await_member = async |listener: &TcpListener| {
-        let listener = tokio::net::TcpListener::try_from(listener.try_clone()?)?;
-        loop {
-            let (socket, peer) = listener.accept().await?;
-            if let Err(Failure::Rejected(Rejection::OtherCluster)) = dialer.accept(socket, |_| false).await {
-                return io::Result::Ok(peer.ip());
-            }
-        }
-    };
-    let callers = futures_util::future::select_all(listeners.iter().map(|it| Box::pin(await_member(it))));
-    match timeout(FOUNDING_PAUSE, callers).await {
-        Ok((Ok(member), ..)) => Err(format!(
+    match timeout(START_PAUSE, await_stranger(dialer, listeners)).await {
+        Ok(Ok(member)) => Err(format!(
             "a cluster with a member on {member} expects a node at this port; add --join to rejoin it with an \
              empty directory, or stop its members to found a new one"
         )),
         _ => Ok(()),
     }
+}
+
+/// A copy of a member's directory would vote and lead as that member. So a member first dials the address that
+/// is recorded for it, and should find itself there, or if it has moved, nobody.
+pub async fn refuse_copy(dialer: &Dialer, listeners: &[TcpListener], address: &str) -> Result<(), String> {
+    let started = Instant::now();
+    let seek = async {
+        loop {
+            match dialer.dial(address, Some(dialer.id)).await {
+                Err(copy @ Failure::Rejected(Rejection::Copy)) => return Err(format!("{address} {copy}")),
+                Err(Failure::Unreachable(_)) if started.elapsed() < START_PAUSE => sleep(JOIN_RETRY).await,
+                _ => return Ok(()),
+            }
+        }
+    };
+    let answer = async { while await_stranger(dialer, listeners).await.is_ok() {} };
+    tokio::select! {
+        verdict = seek => verdict,
+        () = answer => Ok(()),
+    }
+}
+
+/// Only greets whoever calls, until that is a member of another cluster.
+async fn await_stranger(dialer: &Dialer, listeners: &[TcpListener]) -> io::Result<IpAddr> {
+    let await_on = async |listener: &TcpListener| {
+        let listener = tokio::net::TcpListener::try_from(listener.try_clone()?)?;
+        loop {
+            let (socket, peer) = listener.accept().await?;
+            if let Err(Failure::Rejected(Rejection::OtherCluster)) = dialer.accept(socket, |_| false).await {
+                return Ok(peer.ip());
+            }
+        }
+    };
+    futures_util::future::select_all(listeners.iter().map(|it| Box::pin(await_on(it)))).await.0
+}
+
+/// Until its copy of the state arrives, a newcomer knows no member but the one that it joined. True if that
+/// one says meanwhile that it has been removed.
+pub async fn is_removed_early(dialer: Arc<Dialer>, join: String) -> bool {
+    while dialer.address_of(dialer.id).is_none() {
+        sleep(START_PAUSE).await;
+        if let Err(Failure::Rejected(Rejection::Removed)) = dialer.dial(&join, None).await {
+            return true;
+        }
+    }
+    false
 }
 
 /// Gives the id of the cluster at `address`, and the IP address from which it was reached.
@@ -47,9 +83,7 @@ pub async fn greet(dialer: &Dialer, address: &str, patience: Duration) -> Result
     loop {
         match dialer.dial(address, None).await {
             Ok((connection, cluster)) => return Ok((cluster, connection.get_ref().0.local_addr()?.ip())),
-            Err(Failure::Unreachable(_)) if started.elapsed() < patience => {
-                tokio::time::sleep(JOIN_RETRY).await
-            }
+            Err(Failure::Unreachable(_)) if started.elapsed() < patience => sleep(JOIN_RETRY).await,
             Err(failure) => return Err(failure),
         }
     }
@@ -103,7 +137,7 @@ async fn seek_admission(
         if started.elapsed() > patience {
             return Err(fault);
         }
-        tokio::time::sleep(JOIN_RETRY).await;
+        sleep(JOIN_RETRY).await;
     }
     Err(NOT_JOINED.into())
 }

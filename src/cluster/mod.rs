@@ -25,7 +25,7 @@ use serde::{Deserialize, Serialize};
 
 pub use serving::{Forwarding, Twin};
 pub use start::{Address, DESCRIPTORS, Options, Start};
-pub use storage::{Identity, Roster};
+pub use storage::{Identity, Roster, unfinished_install};
 
 type NodeId = u64;
 

@@ -12,7 +12,7 @@ use openraft::{BasicNode, SnapshotPolicy};
 use tokio::runtime::{self, Runtime};
 use tokio::sync::mpsc;
 
-use super::joining::{JOIN_PATIENCE, NOT_JOINED, greet, refuse_second_founding, register};
+use super::joining::{JOIN_PATIENCE, NOT_JOINED, greet, refuse_copy, refuse_second_founding, register};
 use super::network::{Dialer, Failure, Links, Network, Service};
 use super::orders::{self, Bell, Order};
 use super::serving::Driver;
@@ -122,6 +122,10 @@ impl Start {
         let stored = replica.describe(&journal, store)?;
         let Start { runtime, dialer, identity, listeners, address, address_seen, join, .. } = self;
         let bound = listeners[0].local_addr()?;
+        let members = stored.history.last().map(|members| members.addresses.clone()).unwrap_or_default();
+        if let Some(recorded) = members.get(&dialer.id) {
+            runtime.block_on(refuse_copy(&dialer, &listeners, recorded)).map_err(refusal)?;
+        }
 
         let (orders, inbox) = orders::channel(bell);
         let ((reporter, reports), (changer, changes)) =
@@ -147,9 +151,8 @@ impl Start {
             runtime.spawn(Arc::clone(&service).listen(listener.try_into()?));
         }
 
-        let members = stored.history.last().map(|members| members.addresses.clone()).unwrap_or_default();
         match address.or(address_seen.filter(|_| members.is_empty())) {
-            Some(address) => register(&runtime, &dialer, address, join, &members).map_err(refusal)?,
+            Some(address) => register(&runtime, &dialer, address, join.clone(), &members).map_err(refusal)?,
             None if members.is_empty() => return Err(refusal(format!("--join: {NOT_JOINED}"))),
             None => {}
         }
@@ -159,7 +162,7 @@ impl Start {
         let notes = Default::default();
         let mut steward = Steward { raft, log, machine, dialer, links, orders, reports, changes, notes };
         let thread = std::thread::Builder::new().name("raft".into()).spawn(move || {
-            match runtime.block_on(steward.run()) {
+            match runtime.block_on(steward.run(join.filter(|_| members.is_empty()))) {
                 Ok(()) => {
                     log::warn!("this node has been removed from the cluster; stopping");
                     _ = signal_hook::low_level::raise(signal_hook::consts::SIGTERM);
@@ -222,6 +225,8 @@ fn raft_config() -> Arc<openraft::Config> {
         election_timeout_min: 250,
         election_timeout_max: 500,
         enable_pre_vote: Some(true),
+        // A member whose log was cut off behind its back votes either way, and is better sent the rest again.
+        allow_log_reversion: Some(true),
         max_payload_entries: 4096,
         backoff: Some("50ms 100ms ...200ms".into()),
         // The journal takes the snapshots, and the steward purges.

@@ -13,6 +13,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::{MissedTickBehavior, sleep, timeout};
 
+use super::joining::is_removed_early;
 use super::network::{Dialer, Links};
 use super::orders::{Order, Orders};
 use super::storage::{Log, Machine};
@@ -77,8 +78,12 @@ pub struct Notes {
 }
 
 impl Steward {
-    /// Returns when this node has been removed from the cluster.
-    pub async fn run(&mut self) -> Result<(), Fatal> {
+    /// Returns when this node has been removed from the cluster. `joined` is the member that a newcomer knows.
+    pub async fn run(&mut self, joined: Option<String>) -> Result<(), Fatal> {
+        if let Some(joined) = joined {
+            let (own, is_removed) = (self.dialer.id, is_removed_early(Arc::clone(&self.dialer), joined));
+            self.notes.linkers.spawn(async move { (own, is_removed.await) });
+        }
         let mut reviews = tokio::time::interval(REVIEW_EVERY);
         reviews.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {

@@ -26,6 +26,7 @@ struct Hello {
     /// Not yet known to a node that is joining.
     cluster: Option<u64>,
     from: NodeId,
+    run: u64,
     to: Option<NodeId>,
 }
 
@@ -35,6 +36,8 @@ pub enum Rejection {
     OtherCluster,
     OtherNode,
     Removed,
+    /// The caller has this node's id, but is another process.
+    Copy,
 }
 
 /// Why there is no connection. It is shown after the other node's address.
@@ -50,6 +53,8 @@ pub struct Dialer {
     pub id: NodeId,
     pub cluster: Option<u64>,
     pub addresses: Mutex<BTreeMap<NodeId, String>>,
+    /// Tells this process from any other with its id.
+    run: u64,
     connector: TlsConnector,
     acceptor: TlsAcceptor,
 }
@@ -57,7 +62,7 @@ pub struct Dialer {
 impl Dialer {
     pub fn new(secret: &str, id: NodeId, cluster: Option<u64>) -> Dialer {
         let (connector, acceptor) = secret::tls(secret).expect("any 32 bytes are an Ed25519 key");
-        Dialer { id, cluster, addresses: Mutex::default(), connector, acceptor }
+        Dialer { id, cluster, addresses: Mutex::default(), run: crate::random(), connector, acceptor }
     }
 
     pub fn address_of(&self, node: NodeId) -> Option<String> {
@@ -75,7 +80,7 @@ impl Dialer {
             let socket = tuned(TcpStream::connect(address).await?)?;
             let name = secret::SERVER_NAME.try_into().expect("a valid name");
             let mut connection = Connection::from(self.connector.connect(name, socket).await?);
-            let hello = Hello { protocol: PROTOCOL, cluster: self.cluster, from: self.id, to };
+            let hello = Hello { protocol: PROTOCOL, cluster: self.cluster, from: self.id, run: self.run, to };
             let verdict: Result<u64, Rejection> = ask(&mut connection, &hello).await?;
             Ok((connection, verdict.map_err(Failure::Rejected)?))
         };
@@ -98,6 +103,7 @@ impl Dialer {
                     Err(Rejection::OtherCluster)
                 }
                 Hello { to: Some(to), .. } if to != self.id => Err(Rejection::OtherNode),
+                _ if hello.from == self.id && hello.run != self.run => Err(Rejection::Copy),
                 _ if is_removed(hello.from) => Err(Rejection::Removed),
                 _ => Ok(self.cluster.expect("a node that listens has a cluster")),
             };
@@ -135,6 +141,9 @@ impl fmt::Display for Failure {
                 "belongs to another cluster than this node; whichever of the two is astray must --join with an empty directory"
             }
             Failure::Rejected(Rejection::OtherNode) => "is another node than was expected there",
+            Failure::Rejected(Rejection::Copy) => {
+                "is running as this very node, so this directory is a copy; to add a node, --join with an empty one"
+            }
             Failure::Rejected(Rejection::Removed) => {
                 "says that this node was removed from the cluster; to join again, use an empty data directory"
             }

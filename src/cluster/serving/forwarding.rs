@@ -219,27 +219,25 @@ impl<H: Handler> Client<H> {
                 erase(context);
                 return self.postpone(Time::NEVER, context);
             }
+            Step::Next(count) if !is_local(&reach) && self.is_too_long(&input[..count], is_answered) => {
+                self.open_tunnel(context);
+                return self.keep(step, &reach, input, is_answered);
+            }
             _ => return self.keep(step, &reach, input, is_answered),
         };
-        let is_too_long =
-            self.history.as_ref().is_some_and(|it| !it.has_room_for(&input[..length], is_answered));
+        let is_too_long = self.is_too_long(&input[..length], is_answered);
         let wants_twin = reach.stored || (step != Step::Close && (reach.unadmitted.get() || is_too_long));
-        if self.tunnel.is_none() && wants_twin {
+        if wants_twin {
+            self.open_tunnel(context);
+        }
+        if self.tunnel.is_none() && reach.stored {
             let patience = post(context).changed_at + ELECTION_PATIENCE;
-            match post(context).leader.clone() {
-                Some(link) if self.history.is_some() => {
-                    let history = self.history.take().unwrap_or_default().requests;
-                    self.tunnel = Some(Box::new(Tunnel::open(link, history, context)));
-                }
-                Some(_) if reach.stored => {
-                    erase(context);
-                    return Step::Close;
-                }
-                None if reach.stored && context.now() < patience && !context.stopping() => {
-                    erase(context);
-                    return self.postpone(patience, context);
-                }
-                _ => {}
+            if post(context).leader.is_some() {
+                erase(context);
+                return Step::Close;
+            } else if context.now() < patience && !context.stopping() {
+                erase(context);
+                return self.postpone(patience, context);
             }
         }
         let Some(tunnel) = &mut self.tunnel else { return self.keep(step, &reach, input, is_answered) };
@@ -251,6 +249,20 @@ impl<H: Handler> Client<H> {
             self.mode = Mode::Finished;
         }
         Step::Next(length)
+    }
+
+    fn is_too_long(&self, request: &[u8], is_answered: bool) -> bool {
+        self.history.as_ref().is_some_and(|history| !history.has_room_for(request, is_answered))
+    }
+
+    /// If there is a leader, and the history to make a twin from.
+    fn open_tunnel(&mut self, context: &mut Context<'_>) {
+        if self.history.is_some()
+            && let Some(link) = post(context).leader.clone()
+            && let Some(history) = self.history.take()
+        {
+            self.tunnel = Some(Box::new(Tunnel::open(link, history.requests, context)));
+        }
     }
 
     /// Takes the handler back to before the request, to try it again at the next news or at `deadline`.

@@ -13,6 +13,15 @@ fn remove(cluster: &Cluster, through: usize, id: u64) -> u16 {
     cluster.nodes[through].http("DELETE", &format!("/cluster/{id}"), "").status
 }
 
+fn damage(server: &Server, body: &[u8]) {
+    for (name, mut bytes) in files(&server.data_dir) {
+        if let Some(position) = memchr::memmem::find(&bytes, body) {
+            bytes[position] ^= 1;
+            fs::write(server.data_dir.join(name), bytes).unwrap();
+        }
+    }
+}
+
 #[test]
 fn a_single_node_founds_a_cluster_with_its_data_and_can_then_leave_it() {
     let mut founder = node(hopperq, &[]);
@@ -170,12 +179,7 @@ fn damage_spreads_to_no_newcomer_and_its_cure_founds_no_second_cluster() {
     let (leader, port) =
         (&cluster.nodes[0], cluster.cluster_address(0).rsplit(':').next().unwrap().to_owned());
     leader.exchange("PUSH precious\nSAVE\n");
-    for (name, mut bytes) in files(&leader.data_dir) {
-        if let Some(position) = bytes.windows(8).position(|window| window == b"precious") {
-            bytes[position] ^= 1;
-            fs::write(leader.data_dir.join(name), bytes).unwrap();
-        }
-    }
+    damage(leader, b"precious");
     assert!(leader.exchange("POP\n").contains("replace the leader"));
     cluster.add(node(hopperq, &[]));
     eventually("the newcomer objects", || cluster.nodes[3].log().contains("the leader's files are damaged"));
@@ -295,4 +299,47 @@ fn an_earlier_members_copy_never_replaces_a_founders_data() {
     assert!(refusal(founder.command().args(arguments)).contains("received is left from an earlier member"));
     founder.restart();
     assert_eq!(founder.exchange("POP\n"), "restored\n");
+}
+
+#[test]
+fn a_copy_of_a_running_member_is_refused() {
+    let mut cluster = Cluster::start(3, &[]);
+    cluster.nodes[0].stop();
+    let copy = node(hopperq, &["--bind", "127.0.0.6"]);
+    fs::create_dir(&copy.data_dir).unwrap();
+    files(&cluster.nodes[0].data_dir)
+        .iter()
+        .for_each(|(name, it)| fs::write(copy.data_dir.join(name), it).unwrap());
+    cluster.nodes[0].restart();
+    assert!(refusal(&mut copy.command()).contains("this directory is a copy"));
+    cluster.settle();
+}
+
+#[test]
+fn a_newcomer_that_is_removed_before_its_copy_arrives_stops() {
+    let mut cluster = Cluster::start(1, &[]);
+    // It refuses a damaged copy, and so stays without one.
+    cluster.nodes[0].exchange("PUSH precious\nSAVE\n");
+    damage(&cluster.nodes[0], b"precious");
+    cluster.add(node(hopperq, &[]));
+    assert_eq!(remove(&cluster, 0, cluster.id(1)), 200);
+    let mut left = cluster.forget(1);
+    eventually("it learns of its removal", || left.log().contains("has been removed"));
+    assert!(left.wait().success());
+}
+
+#[test]
+fn a_follower_that_has_lost_the_end_of_its_log_is_sent_it_again() {
+    let mut cluster = Cluster::start(3, &[]);
+    let [leader, follower, _] = cluster.roles();
+    (0..30)
+        .for_each(|number| assert_eq!(cluster.nodes[leader].exchange(format!("PUSH m{number}\n")), "ACK\n"));
+    cluster.assert_converged();
+    let member = &mut cluster.nodes[follower];
+    member.kill();
+    let (name, bytes) =
+        files(&member.data_dir).into_iter().rfind(|(name, _)| name.ends_with(".log")).unwrap();
+    fs::write(member.data_dir.join(name), &bytes[..memchr::memmem::find(&bytes, b"m10").unwrap()]).unwrap();
+    member.restart();
+    cluster.assert_converged();
 }

@@ -222,3 +222,12 @@ fn forwarded_input_counts_against_the_leaders_buffers() {
     waiter.send("LEN\n".repeat(7000));
     eventually("what is behind it is counted", || figure("buffered_bytes") > 20_000);
 }
+
+#[test]
+fn a_large_request_that_a_follower_forbids_leaves_the_connection_usable() {
+    let cluster = with_tokens(["key admin\n"; 2]);
+    let [_, follower] = cluster.roles();
+    let mut wire = cluster.connect(follower);
+    assert!(wire.ask(&format!("PUSH {}", "x".repeat(9000))).starts_with("ERR"));
+    assert_eq!([wire.ask("AUTH key"), wire.ask("PUSH a"), wire.ask("LEN")], ["ACK", "ACK", "1"]);
+}
