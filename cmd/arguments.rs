@@ -117,7 +117,8 @@ impl Arguments {
     pub fn bytes(&self, name: &str) -> Option<Vec<u8>> {
         self.0.opt_str(name).map(|value| narrow(&value)).or_else(|| {
             let value = FROM_ENVIRONMENT.contains(&name).then(|| std::env::var_os(variable(name)))??;
-            (!value.is_empty()).then(|| value.into_vec())
+            // An empty queue name is refused, or a script with an unset variable would act on `default`.
+            (!value.is_empty() || name == "queue").then(|| value.into_vec())
         })
     }
 

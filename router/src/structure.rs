@@ -27,8 +27,12 @@ pub trait Structure: Clone + Send + 'static {
     fn apply(&mut self, change: Self::Change<'_>, body: Option<Body>);
 
     /// Says why a change from a dump that someone has edited would be ignored or do harm, so that `restore`
-    /// refuses it. `label` is that of its body, if it has one.
-    fn fault_in(&mut self, _change: &Self::Change<'_>, _label: Option<&[u8]>) -> Option<&'static str> {
+    /// refuses it. `body` is its label and data, if it has one.
+    fn fault_in(
+        &mut self,
+        _change: &Self::Change<'_>,
+        _body: Option<(&[u8], &[u8])>,
+    ) -> Option<&'static str> {
         None
     }
 

@@ -67,12 +67,13 @@ fn commit(line: &Line<'_>, checks: Checks, builder: &mut Builder) -> Result<(), 
         return Err(format!("its label is over {} bytes", Body::MAX_LABEL_BYTES));
     }
     let data = take_bytes("body", line.body.as_ref(), line.body_base64.as_ref())?;
+    let body = data.as_deref().map(|data| (&*label, data));
     if checks == Checks::Ignore
-        && let Some(fault) = builder.state().fault_in(structure, &change, data.as_ref().map(|_| &*label))
+        && let Some(fault) = builder.state().fault_in(structure, &change, body)
     {
         return Err(fault.into());
     }
-    builder.commit(structure, &change, data.as_deref().map(|data| (&*label, data)))
+    builder.commit(structure, &change, body)
 }
 
 struct Lines<R> {
@@ -93,6 +94,10 @@ impl<R: BufRead> Lines<R> {
                 "the dump is in format {}, newer than this program's {VERSION}; upgrade hopperq",
                 first.hopperq_dump
             ))),
+            // Everything with a deadline would expire at once. That is the year 2286.
+            Ok(first) if self.checks == Checks::Ignore && first.time.0 >= 10_u64.pow(13) => {
+                Err(self.fault("its time is centuries ahead; give it in milliseconds since 1970"))
+            }
             Ok(first) => self.verify().map(|()| first),
             Err(_) => Err(self.fault(
                 "a dump starts with a whole line like {\"hopperq_dump\":1,...}; if it is compressed, unpack it",

@@ -83,7 +83,7 @@ impl Walker<'_> {
             let condition =
                 if is_chained || header.is_none() { Condition::Broken } else { Condition::Unproven };
             if condition == Condition::Broken {
-                let outcome = format!("some changes in its {} bytes are lost", next.offset - offset);
+                let outcome = format!("the changes in up to {} bytes are lost", next.offset - offset);
                 let is_cut = next.offset > reader.size;
                 let fault = if is_cut {
                     "the file is cut short within a frame"

@@ -118,12 +118,17 @@ fn an_edited_dump_needs_the_option_and_is_still_read_strictly() {
         (format!("{}, \"body\": \"\"}}", push.replace('9', "18446744073709551615")), "too large"),
         (r#"{"structure":"queues","change":{"purge":{"queue":"a"}}}"#.into(), "a dump has only"),
         (line_with("\"post\""), "and rise"),
+        (line_with("\"post\"").replace("created", "\\\"created"), "one line of JSON"),
+        (line_with("has_value").replace("\"id\":", "\"id\":9").replace("[1]", "[1"), "an item's body"),
+        (line_with("configure").replace("\"ttl_ms\":null", "\"ttl_ms\":0"), "a setting is 0"),
+        (line_with("\"grown\""), "does not fit"),
         (line_with("\"created\":{"), "created already"),
         (line_with("\"restored\""), "does not fit"),
         (line_with("\"grown\"").replace("seen", "unseen"), "has not been created"),
     ] {
         tool("restore --edited", &target, with(&line)).refused(fault);
     }
+    tool("restore --edited", &target, dump.replacen("\"time\":", "\"time\":1000", 1)).refused("centuries");
     let added = format!("{push}, \"body\": \"new\"}}");
     tool("restore --edited", &target, with(&added)).ok();
     assert!(bodies(&tool("dump", &target, "").ok()).contains(&"new".into()));

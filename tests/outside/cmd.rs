@@ -117,6 +117,7 @@ fn mistakes_get_one_line_and_change_nothing() {
         ("HOPPERQ_PORT=http cmd -o", "HOPPERQ_PORT: \"http\" is not a port"),
         ("cmd -q a/b --purge", "BAD_NAME"),
         ("cmd -q '' --purge", "name"),
+        ("HOPPERQ_QUEUE= cmd --purge", "name"),
         ("cmd --filter '' --capacity 5 --bloom-add x", "name is empty"),
         ("cmd --serve '' --exec cat", "name is empty"),
         ("cmd --call '' x", "name is empty"),

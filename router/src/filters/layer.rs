@@ -20,7 +20,7 @@ pub type Chunk = [u8; CHUNK_BYTES];
 pub type Shelf = [Option<Arc<Chunk>>; SHELF_CHUNKS];
 pub type Hash = [u64; 2];
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Shape {
     /// Counters for each item. The layer's error rate stays under 2^-probes.
     pub probes: u8,

@@ -6,8 +6,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use triomphe::Arc;
 
-use super::is_offered;
 use super::layer::{Hash, Layer, Shape, Shelf};
+use super::{is_offered, shape};
 use crate::sorted_map::unshared;
 use crate::{Body, Durable, Footprint, Name, Snapshot, SortedMap, Structure, Time};
 
@@ -15,6 +15,9 @@ use crate::{Body, Durable, Footprint, Name, Snapshot, SortedMap, Structure, Time
 pub(super) const FILTER_BYTES: u64 = 512;
 /// Of a dropped filter, up to a mebibyte each.
 const SHELVES_FREED_PER_TURN: usize = 2;
+
+/// Each is twice the last, so no memory holds more.
+const MOST_LAYERS: usize = 28;
 
 /// What is stored about filters. The order of variants and fields is part of the file format.
 #[derive(Serialize, Deserialize)]
@@ -157,17 +160,20 @@ impl Structure for Filters {
         }
     }
 
-    fn fault_in(&mut self, change: &Change<'_>, _label: Option<&[u8]>) -> Option<&'static str> {
-        let newest = self.get(&change.filter).map(|filter| filter.layers.last());
-        match (&change.edit, newest) {
+    fn fault_in(&mut self, change: &Change<'_>, _body: Option<(&[u8], &[u8])>) -> Option<&'static str> {
+        match (&change.edit, self.get(&change.filter)) {
             (Edit::Created { capacity, error, .. }, None) => {
                 (!is_offered(*capacity, *error)).then_some("its capacity or its error is out of range")
             }
             (Edit::Created { .. }, Some(_)) => Some("the filter has been created already"),
             (_, None) => Some("the filter has not been created"),
-            (Edit::Grown(shape), _) => (shape.chunks == 0).then_some("the layer has no chunks"),
-            (Edit::Restored(position, counters), Some(Some(layer)))
-                if layer.lacks(*position, &counters.0) =>
+            (Edit::Grown(grown), Some(Filter { capacity, error, layers, .. }))
+                if layers.len() < MOST_LAYERS && *grown == shape(*capacity, *error, layers.len()) =>
+            {
+                None
+            }
+            (Edit::Restored(position, counters), Some(filter))
+                if filter.layers.last().is_some_and(|layer| layer.lacks(*position, &counters.0)) =>
             {
                 None
             }

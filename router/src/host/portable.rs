@@ -72,9 +72,14 @@ impl Structures {
     }
 
     /// See [`Structure::fault_in`]. `None` too for a change that cannot be read.
-    pub fn fault_in(&mut self, structure: &str, change: &[u8], label: Option<&[u8]>) -> Option<&'static str> {
+    pub fn fault_in(
+        &mut self,
+        structure: &str,
+        change: &[u8],
+        body: Option<(&[u8], &[u8])>,
+    ) -> Option<&'static str> {
         let position = self.position(structure).ok()?;
-        self.0[position].fault_in_encoded(change, label)
+        self.0[position].fault_in_encoded(change, body)
     }
 
     /// See [`Structure::skip_numbers`].
@@ -124,7 +129,7 @@ pub(super) trait Portable {
         change: &[u8],
         body: Option<(&[u8], &[u8])>,
     ) -> Option<()>;
-    fn fault_in_encoded(&mut self, change: &[u8], label: Option<&[u8]>) -> Option<&'static str>;
+    fn fault_in_encoded(&mut self, change: &[u8], body: Option<(&[u8], &[u8])>) -> Option<&'static str>;
     fn write_json(&self, change: &[u8], output: &mut Vec<u8>) -> Option<()>;
     fn read_json(&self, json: &str) -> serde_json::Result<Vec<u8>>;
     fn skip(&mut self, count: u64);
@@ -154,8 +159,8 @@ impl<S: Structure> Portable for S {
         Some(())
     }
 
-    fn fault_in_encoded(&mut self, change: &[u8], label: Option<&[u8]>) -> Option<&'static str> {
-        self.fault_in(&decode::<S>(change)?, label)
+    fn fault_in_encoded(&mut self, change: &[u8], body: Option<(&[u8], &[u8])>) -> Option<&'static str> {
+        self.fault_in(&decode::<S>(change)?, body)
     }
 
     fn write_json(&self, change: &[u8], output: &mut Vec<u8>) -> Option<()> {

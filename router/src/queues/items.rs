@@ -103,6 +103,12 @@ fn combined(older: Details, newer: Details) -> Details {
     }
 }
 
+pub(super) fn is_body_of(item: ItemKey, body: &[u8]) -> bool {
+    let (key, value) = split(body);
+    let is_json = |text: &[u8]| serde_json::from_slice::<&serde_json::value::RawValue>(text).is_ok();
+    digest(key) == item.key && is_json(key) && value.map(is_json) == item.has_value.then_some(true)
+}
+
 /// A body's key and value.
 fn split(body: &[u8]) -> (&[u8], Option<&[u8]>) {
     memchr::memchr(b'\n', body).map_or((body, None), |newline| (&body[..newline], Some(&body[newline + 1..])))

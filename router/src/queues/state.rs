@@ -255,8 +255,8 @@ impl Structure for Queues {
         }
     }
 
-    fn fault_in(&mut self, change: &Change<'_>, label: Option<&[u8]>) -> Option<&'static str> {
-        edited::fault_in(self, change, label)
+    fn fault_in(&mut self, change: &Change<'_>, body: Option<(&[u8], &[u8])>) -> Option<&'static str> {
+        edited::fault_in(self, change, body)
     }
 
     fn save(&self, snapshot: &mut Snapshot<'_, Self>) {

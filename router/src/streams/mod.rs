@@ -71,6 +71,12 @@ fn body(created: Time, values: &impl Serialize) -> Vec<u8> {
     body
 }
 
+fn is_body(data: &[u8]) -> bool {
+    data.starts_with(br#"{"created":"#)
+        && !data.iter().any(|byte| matches!(byte, b'\r' | b'\n'))
+        && serde_json::from_slice::<&serde_json::value::RawValue>(data).is_ok()
+}
+
 /// The text that precedes a stored body, which then goes without its opening brace.
 fn opening<'a>(digits: &'a mut itoa::Buffer, id: Id, name: &'a str) -> [&'a str; 5] {
     [r#"{"id":"#, digits.format(id), r#","name":""#, name, r#"","#]

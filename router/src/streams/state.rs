@@ -173,9 +173,11 @@ impl Structure for Streams {
         }
     }
 
-    fn fault_in(&mut self, change: &Change, label: Option<&[u8]>) -> Option<&'static str> {
+    fn fault_in(&mut self, change: &Change, body: Option<(&[u8], &[u8])>) -> Option<&'static str> {
         match change {
-            Change::Post { .. } if label.is_none() => Some("the post has no body"),
+            Change::Post { .. } if !body.is_some_and(|(_, data)| super::is_body(data)) => {
+                Some("a post's body must be one line of JSON that starts with {\"created\":")
+            }
             Change::Post { stream, id, .. }
                 if *id <= self.by_digest.get(stream).map_or(0, |it| it.last_id()) =>
             {
