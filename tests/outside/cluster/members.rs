@@ -342,4 +342,5 @@ fn a_follower_that_has_lost_the_end_of_its_log_is_sent_it_again() {
     fs::write(member.data_dir.join(name), &bytes[..memchr::memmem::find(&bytes, b"m10").unwrap()]).unwrap();
     member.restart();
     cluster.assert_converged();
+    assert!(!cluster.nodes[leader].log().contains("panicked"));
 }
