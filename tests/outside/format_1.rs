@@ -162,7 +162,7 @@ fn shared_bodies_and_runs_of_removals_are_understood() {
 #[test]
 fn a_member_returns_to_its_cluster() {
     const ADDRESS: &str = "127.0.0.1:41933";
-    // It keeps its address, and so dials nobody, but it listens on a port that is free today.
+    // It keeps its address, where it only looks for a copy of itself, but it listens on a port that is free today.
     let mut server = with_copy(cluster::node(hopperq, &["--advertise", ADDRESS]), "member");
     let node = server.data_dir.join("node");
     fs::write(&node, fs::read_to_string(&node).unwrap().replace(r#""port":41933"#, r#""port":0"#)).unwrap();

@@ -125,7 +125,7 @@ impl Lines {
 
         let (word, rest) = split_verb(line);
         let found = Syntax::find(&self.verbs, word).copied();
-        if is_http(line, word, rest, found.is_some()) {
+        if is_http(word, rest, found.is_some(), admitted.is_ok() && line.ends_with(b"\r")) {
             // Its headers and body may be anyone's text, such as a web page's.
             let fault =
                 "this connection speaks lines, not HTTP; open another, and check that --routers has http";
@@ -240,10 +240,10 @@ fn built_in(word: &[u8]) -> Option<&'static str> {
         .find(|verb| verb.as_bytes().eq_ignore_ascii_case(word))
 }
 
-/// A page can choose a verb as its method, and make its first line too long to be read.
+/// A page can choose a verb as its method, and make its first line too long to be read to its end.
 #[inline]
-fn is_http(line: &[u8], word: &[u8], rest: &[u8], is_routers_verb: bool) -> bool {
-    let has_version = line.ends_with(b" HTTP/1.1\r") || line.ends_with(b" HTTP/1.0\r");
+fn is_http(word: &[u8], rest: &[u8], is_routers_verb: bool, ends_in_crlf: bool) -> bool {
+    let has_version = ends_in_crlf && (rest.ends_with(b" HTTP/1.1") || rest.ends_with(b" HTTP/1.0"));
     let is_unknown = !is_routers_verb && built_in(word).is_none();
     ((has_version || is_unknown) && is_request_target(rest))
         || (is_unknown && word.eq_ignore_ascii_case(b"Host:"))
