@@ -158,7 +158,8 @@ impl<H: Handler, S: Socket> Engine<H, S> {
             connection.peer.request.deadline.take_if(|deadline| *deadline == self.store.ledger.now);
         }
         let reach = std::mem::take(&mut connection.peer.reach);
-        if reach.memory && !reach.stored {
+        // A stream's live reader also looks at memory alone, but only to yield.
+        if reach.memory && !reach.stored && step != Step::Yield {
             self.hands_off_until = self.store.ledger.now + HAND_OFF_SPELL;
         }
         self.transactions += u64::from(self.store.ledger.batch.records().len() > logged);
