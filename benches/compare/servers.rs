@@ -5,6 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 use std::{env, thread};
@@ -218,8 +219,12 @@ impl Drop for Server {
     }
 }
 
+/// For servers that cannot be given port 0. It lies below the ports that the kernel gives to outgoing
+/// connections, one of which could take it first.
 pub fn free_address() -> Result<SocketAddr> {
-    Ok(TcpListener::bind("127.0.0.1:0")?.local_addr()?)
+    static TRIED: AtomicU16 = AtomicU16::new(0);
+    let next = |_| TcpListener::bind(("127.0.0.1", 20_000 + TRIED.fetch_add(1, Relaxed) % 10_000)).ok();
+    Ok((0..10_000).find_map(next).ok_or("no port is free")?.local_addr()?)
 }
 
 fn spawn(kind: Kind, address: SocketAddr, options: &str, directory: &Path) -> Result<Child> {
