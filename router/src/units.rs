@@ -50,6 +50,10 @@ pub fn quoted(text: impl AsRef<[u8]>) -> String {
     format!("{shown:?}{}", if text.len() > SHOWN_BYTES { "..." } else { "" })
 }
 
+pub(crate) fn is_json(text: &[u8]) -> bool {
+    serde_json::from_slice::<&serde_json::value::RawValue>(text).is_ok()
+}
+
 /// Digits and nothing else. A number that is too large saturates, and so meets the size limit.
 pub(crate) fn unsigned(digits: &[u8], radix: u32) -> Option<u64> {
     let append = |number: u64, &digit: &u8| {

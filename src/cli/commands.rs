@@ -1,7 +1,6 @@
 //! The commands that work on a data directory, and what they tell the user.
 
 use std::collections::HashSet;
-use std::fmt;
 use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::path::Path;
 use std::process::ExitCode;
@@ -12,6 +11,7 @@ use hopperq_router::host::Structures;
 
 use super::arguments::{Arguments, Flag};
 use super::guards::{advice, refuse_repair};
+use super::show;
 use crate::cluster::{Identity, unfinished_install};
 use crate::journal::disk::{Directory, Disk};
 use crate::tools::replace::{Site, refuse_unfinished};
@@ -66,7 +66,7 @@ fn restore(path: &Path, arguments: &Arguments, empty: Structures) -> io::Result<
     let checks = if arguments.is_typed("edited") { Checks::Ignore } else { Checks::Verify };
     let changes = Site::restore(path, |disk| tools::restore(io::stdin().lock(), checks, empty, disk))
         .map_err(|error| io::Error::other(format!("{error}; nothing was restored")))?;
-    done(format_args!("restored {changes} changes into {}", path.display()))
+    Ok(show(&format!("restored {changes} changes into {}\n", path.display())))
 }
 
 fn check(path: &Path, _: &Arguments, empty: Structures) -> io::Result<ExitCode> {
@@ -112,15 +112,9 @@ fn repair(path: &Path, _: &Arguments, empty: Structures) -> io::Result<ExitCode>
         .repair(&report, |disk| examination.rebuild(disk))
         .map_err(|error| io::Error::other(format!("{error}; nothing was repaired")))?;
     let (path, bodies, kept) = (path.display(), examination.sound_bodies, kept.display());
-    done(format_args!(
-        "{report}repaired {path}, keeping {bodies} bodies; the original and this report are in {kept}"
-    ))
-}
-
-/// A failure to say so must not pass for a failure of the work.
-fn done(summary: fmt::Arguments<'_>) -> io::Result<ExitCode> {
-    _ = writeln!(io::stdout(), "{summary}");
-    Ok(ExitCode::SUCCESS)
+    Ok(show(&format!(
+        "{report}repaired {path}, keeping {bodies} bodies; the original and this report are in {kept}\n"
+    )))
 }
 
 /// Without the lock, which a running server holds and a starting one needs.

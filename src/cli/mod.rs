@@ -59,9 +59,9 @@ fn dispatch<H: Handler>(
     let command_flags: Vec<_> = COMMANDS.iter().flat_map(|command| command.flags).copied().collect();
     let arguments = Arguments::parse(&[server_flags, &command_flags, GENERAL].concat())?;
     if arguments.is_typed("help") || arguments.words().first().is_some_and(|word| word == "help") {
-        return show(&help(server_flags));
+        return Ok(show(&help(server_flags)));
     } else if arguments.is_typed("version") {
-        return show(concat!("hopperq ", env!("CARGO_PKG_VERSION"), "\n"));
+        return Ok(show(concat!("hopperq ", env!("CARGO_PKG_VERSION"), "\n")));
     }
 
     let command = choose(arguments.words())?;
@@ -115,8 +115,8 @@ fn help(server_flags: &[Flag]) -> String {
     )
 }
 
-/// A reader such as `head` may leave early, which is no failure.
-fn show(text: &str) -> Result<ExitCode, String> {
+/// Ends work that has succeeded, even if this cannot be printed, as when a reader such as `head` has left.
+fn show(text: &str) -> ExitCode {
     _ = io::stdout().write_all(text.as_bytes());
-    Ok(ExitCode::SUCCESS)
+    ExitCode::SUCCESS
 }

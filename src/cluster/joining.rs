@@ -34,19 +34,12 @@ pub async fn refuse_second_founding(dialer: &Dialer, listeners: &[TcpListener]) 
 /// A copy of a member's directory would vote and lead as that member. So a member first dials the address that
 /// is recorded for it, and should find itself there, or if it has moved, nobody.
 pub async fn refuse_copy(dialer: &Dialer, listeners: &[TcpListener], address: &str) -> Result<(), String> {
-    let started = Instant::now();
-    let seek = async {
-        loop {
-            match dialer.dial(address, Some(dialer.id)).await {
-                Err(copy @ Failure::Rejected(Rejection::Copy)) => return Err(format!("{address} {copy}")),
-                Err(Failure::Unreachable(_)) if started.elapsed() < START_PAUSE => sleep(JOIN_RETRY).await,
-                _ => return Ok(()),
-            }
-        }
-    };
     let answer = async { while await_stranger(dialer, listeners).await.is_ok() {} };
     tokio::select! {
-        verdict = seek => verdict,
+        greeted = greet(dialer, address, Some(dialer.id), START_PAUSE) => match greeted {
+            Err(copy @ Failure::Rejected(Rejection::Copy)) => Err(format!("{address} {copy}")),
+            _ => Ok(()),
+        },
         () = answer => Ok(()),
     }
 }
@@ -78,10 +71,15 @@ pub async fn is_removed_early(dialer: Arc<Dialer>, join: String) -> bool {
 }
 
 /// Gives the id of the cluster at `address`, and the IP address from which it was reached.
-pub async fn greet(dialer: &Dialer, address: &str, patience: Duration) -> Result<(u64, IpAddr), Failure> {
+pub async fn greet(
+    dialer: &Dialer,
+    address: &str,
+    to: Option<NodeId>,
+    patience: Duration,
+) -> Result<(u64, IpAddr), Failure> {
     let started = Instant::now();
     loop {
-        match dialer.dial(address, None).await {
+        match dialer.dial(address, to).await {
             Ok((connection, cluster)) => return Ok((cluster, connection.get_ref().0.local_addr()?.ip())),
             Err(Failure::Unreachable(_)) if started.elapsed() < patience => sleep(JOIN_RETRY).await,
             Err(failure) => return Err(failure),

@@ -67,7 +67,7 @@ impl Start {
         let mut address_seen = None;
         if let Some(join) = &options.join {
             let patience = if known.is_some() { Duration::ZERO } else { JOIN_PATIENCE };
-            match runtime.block_on(greet(&dialer, join, patience)) {
+            match runtime.block_on(greet(&dialer, join, None, patience)) {
                 Ok((cluster, own_ip)) => {
                     dialer.cluster = Some(cluster);
                     address_seen = Some(SocketAddr::new(own_ip, bound.port()).to_string());

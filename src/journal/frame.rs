@@ -65,16 +65,16 @@ impl FileHeader {
         checksum == xxh3_64(fields).to_le_bytes()
     }
 
-    /// In a segment, the address in the log of this offset.
-    pub fn address_at(&self, offset: u64) -> u64 {
-        self.address + (offset - FILE_HEADER_BYTES as u64)
-    }
-
     /// Where the file's frames begin.
     pub fn first_link(&self) -> Link {
         let seed = xxh3_64(&self.encode());
         Link { seed, offset: FILE_HEADER_BYTES as u64, previous_checksum: seed }
     }
+}
+
+/// The address in the log of an offset in the segment that starts at `segment`.
+pub fn address_in(segment: u64, offset: u64) -> u64 {
+    segment.saturating_add(offset - FILE_HEADER_BYTES as u64)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

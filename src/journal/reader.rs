@@ -3,7 +3,9 @@
 use std::{fmt, io};
 
 use super::disk::{Disk, DiskFile, Mode};
-use super::frame::{FILE_HEADER_BYTES, FRAME_HEADER_BYTES, FileHeader, FileKind, FrameHeader, Link};
+use super::frame::{
+    FILE_HEADER_BYTES, FRAME_HEADER_BYTES, FileHeader, FileKind, FrameHeader, Link, address_in,
+};
 
 /// Few enough system calls, and still within the processor's cache when the frames are checked and applied.
 const READ_AHEAD_BYTES: usize = 256 << 10;
@@ -57,7 +59,7 @@ impl FrameReader {
 
     /// In a segment, the address in the log of the next frame.
     pub fn address(&self) -> u64 {
-        self.header.address_at(self.link.offset)
+        address_in(self.header.address, self.link.offset)
     }
 
     /// The next frame with its payload, or `None` where the chain ends or breaks.

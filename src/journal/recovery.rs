@@ -9,7 +9,7 @@ use hopperq_router::host::{ReplayError, Structures};
 
 use super::disk::{Disk, Mode};
 use super::files::{self, BodyFile, Manifest, NODE, SNAPSHOT, UNFINISHED_SNAPSHOT};
-use super::frame::{FILE_HEADER_BYTES, FRAME_HEADER_BYTES, FileKind, FrameKind, Link, Stamp};
+use super::frame::{FILE_HEADER_BYTES, FRAME_HEADER_BYTES, FileKind, FrameKind, Link, Stamp, address_in};
 use super::read_ahead::{Apply, read_ahead};
 use super::reader::{FrameReader, damage};
 use super::space::LastSnapshot;
@@ -137,9 +137,9 @@ fn replay_segment(
     stamp: &mut Stamp,
     mut note: impl FnMut(u64),
 ) -> io::Result<(bool, u64)> {
-    let (path, header) = (reader.path().to_owned(), reader.header);
+    let (path, start) = (reader.path().to_owned(), reader.header.address);
     let apply = &mut |offset, records: &[u8]| {
-        let address = header.address_at(offset);
+        let address = address_in(start, offset);
         note(address);
         structures
             .replay(records, address + FRAME_HEADER_BYTES as u64)

@@ -15,7 +15,7 @@ use super::walk::{Condition, End, Walker};
 use crate::journal::bodies::BodyReader;
 use crate::journal::disk::Disk;
 use crate::journal::files::{BodyFile, SNAPSHOT, parse_pack_name, segment_name};
-use crate::journal::frame::{FILE_HEADER_BYTES, FileKind, FrameKind};
+use crate::journal::frame::{FILE_HEADER_BYTES, FileKind, FrameKind, address_in};
 use crate::journal::reader::FrameReader;
 use crate::journal::recovery::unreadable;
 
@@ -207,8 +207,4 @@ fn body_files(view: &View, walker: &mut Walker<'_>, salt: u64) -> io::Result<Vec
     }
     files.sort_by_key(|file| file.start);
     Ok(files)
-}
-
-fn address_in(segment: u64, offset: u64) -> u64 {
-    segment.saturating_add(offset - FILE_HEADER_BYTES as u64)
 }

@@ -10,6 +10,7 @@ use super::change::{Change, Details, Digest, ItemKey, digest};
 use super::push::seconds;
 use super::queue::Queue;
 use super::{Id, Open, Priority};
+use crate::units::is_json;
 use crate::{Body, Name};
 
 /// The items of one post.
@@ -105,7 +106,6 @@ fn combined(older: Details, newer: Details) -> Details {
 
 pub(super) fn is_body_of(item: ItemKey, body: &[u8]) -> bool {
     let (key, value) = split(body);
-    let is_json = |text: &[u8]| serde_json::from_slice::<&serde_json::value::RawValue>(text).is_ok();
     digest(key) == item.key && is_json(key) && value.map(is_json) == item.has_value.then_some(true)
 }
 

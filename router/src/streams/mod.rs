@@ -15,6 +15,7 @@ pub use state::{Change, Config, Streams};
 use serde::Serialize;
 
 use crate::access::Right;
+use crate::units::is_json;
 use crate::{Code, Context, Result, Time};
 use feed::Feeds;
 
@@ -74,7 +75,7 @@ fn body(created: Time, values: &impl Serialize) -> Vec<u8> {
 fn is_body(data: &[u8]) -> bool {
     data.starts_with(br#"{"created":"#)
         && !data.iter().any(|byte| matches!(byte, b'\r' | b'\n'))
-        && serde_json::from_slice::<&serde_json::value::RawValue>(data).is_ok()
+        && is_json(data)
 }
 
 /// The text that precedes a stored body, which then goes without its opening brace.

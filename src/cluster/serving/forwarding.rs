@@ -183,8 +183,9 @@ impl<H: Handler> Client<H> {
             Step::Next(count) => {
                 if self.mode != Mode::Local && !is_local(reach) {
                     let request = &input[..count];
-                    self.history
-                        .take_if(|it| reach.unadmitted.get() || !it.has_room_for(request, is_answered));
+                    if reach.unadmitted.get() || self.is_too_long(request, is_answered) {
+                        self.history = None;
+                    }
                     self.history.iter_mut().for_each(|history| history.add(request, is_answered));
                     self.tunnel.iter_mut().for_each(|tunnel| tunnel.forward_answered(request));
                 }
